@@ -1,0 +1,3 @@
+//! Tenure's REST types and client.
+
+pub mod types;

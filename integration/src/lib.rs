@@ -1,0 +1,1 @@
+//! Tenure's test bed, fault scenarios and benchmarks.

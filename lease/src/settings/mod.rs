@@ -1,0 +1,196 @@
+//! What a user asks of a policy.
+
+mod validate;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Span;
+pub use validate::{Invalid, MAX_CANDIDATES, MAX_NAME_LENGTH, MAX_POLICY_BYTES, check_name, closest};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Settings {
+    pub name: String,
+    /// Node names, in takeover order.
+    #[serde(default)]
+    pub candidates: Vec<String>,
+    #[serde(default = "defaults::replicas")]
+    pub replicas: u32,
+    #[serde(default = "defaults::lease_ttl")]
+    pub lease_ttl: Span,
+    #[serde(default)]
+    pub partition_mode: PartitionMode,
+    /// `auto`, or a node's name.
+    #[serde(default = "defaults::witness")]
+    pub witness: String,
+    #[serde(default = "defaults::failback_after")]
+    pub failback_after: String,
+    #[serde(default = "defaults::stop_grace")]
+    pub stop_grace: Span,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<Container>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub process: Option<Process>,
+}
+
+pub const AUTO_WITNESS: &str = "auto";
+pub const NEVER: &str = "never";
+
+mod defaults {
+    use super::{AUTO_WITNESS, Duration, NEVER, Span};
+
+    pub fn replicas() -> u32 {
+        1
+    }
+    pub fn lease_ttl() -> Span {
+        Span(Duration::from_secs(5))
+    }
+    pub fn witness() -> String {
+        AUTO_WITNESS.to_owned()
+    }
+    pub fn failback_after() -> String {
+        NEVER.to_owned()
+    }
+    pub fn stop_grace() -> Span {
+        Span(Duration::from_secs(10))
+    }
+}
+
+impl Settings {
+    /// A policy with every default, and as yet no candidates or workload.
+    pub fn named(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            candidates: Vec::new(),
+            replicas: defaults::replicas(),
+            lease_ttl: defaults::lease_ttl(),
+            partition_mode: PartitionMode::default(),
+            witness: defaults::witness(),
+            failback_after: defaults::failback_after(),
+            stop_grace: defaults::stop_grace(),
+            container: None,
+            process: None,
+        }
+    }
+
+    pub fn workload(&self) -> Option<Workload> {
+        self.container.clone().map(Workload::Container).or_else(|| self.process.clone().map(Workload::Process))
+    }
+
+    pub fn configured_witness(&self) -> Option<&str> {
+        (self.witness != AUTO_WITNESS).then_some(&self.witness)
+    }
+
+    /// The same settings, fit to show.
+    #[must_use]
+    pub fn redacted(&self) -> Self {
+        let mut shown = self.clone();
+        let container_env = shown.container.iter_mut().map(|container| &mut container.env);
+        for env in container_env.chain(shown.process.iter_mut().map(|process| &mut process.env)) {
+            env.values_mut().for_each(|value| *value = Secret::from(Secret::REDACTED));
+        }
+        shown
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PartitionMode {
+    #[default]
+    Strict,
+    Available,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Workload {
+    Container(Container),
+    Process(Process),
+}
+
+impl Workload {
+    pub fn runtime(&self) -> RuntimeKind {
+        match self {
+            Self::Container(_) => RuntimeKind::Docker,
+            Self::Process(_) => RuntimeKind::Process,
+        }
+    }
+
+    pub fn env(&self) -> &Env {
+        match self {
+            Self::Container(container) => &container.env,
+            Self::Process(process) => &process.env,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, derive_more::Display, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RuntimeKind {
+    #[display("docker")]
+    Docker,
+    #[display("process")]
+    Process,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Container {
+    pub image: String,
+    /// Replaces the image's CMD, as the words after the image do in `docker run`.
+    #[serde(default)]
+    pub command: Vec<String>,
+    #[serde(default)]
+    pub env: Env,
+    /// As for `docker run -v`: `source:target` or `source:target:options`.
+    #[serde(default)]
+    pub mounts: Vec<String>,
+    #[serde(default)]
+    pub network: Option<String>,
+    #[serde(default)]
+    pub user: Option<String>,
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Process {
+    /// The program and its arguments. No shell reads them.
+    pub command: Vec<String>,
+    #[serde(default)]
+    pub env: Env,
+    #[serde(default)]
+    pub dir: Option<String>,
+    #[serde(default)]
+    pub user: Option<String>,
+}
+
+pub type Env = BTreeMap<String, Secret>;
+
+/// A value that must not reach a log by accident: it has no `Display`, and `Debug` hides it.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Secret(String);
+
+impl Secret {
+    pub const REDACTED: &str = "<redacted>";
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<&str> for Secret {
+    fn from(value: &str) -> Self {
+        Self(value.to_owned())
+    }
+}
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(Self::REDACTED)
+    }
+}

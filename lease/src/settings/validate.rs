@@ -1,0 +1,156 @@
+//! Which settings can be met, as far as one can tell without knowing the cluster.
+
+use std::time::Duration;
+
+use super::{Container, Env, NEVER, PartitionMode, Process, Secret, Settings};
+use crate::{Span, Timing};
+
+pub const MAX_NAME_LENGTH: usize = 63;
+pub const MAX_CANDIDATES: usize = 64;
+pub const MAX_POLICY_BYTES: usize = 256 * 1024;
+const MAX_STOP_GRACE: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Invalid {
+    /// A JSON pointer into the settings, such as `/candidates/2`. The CLI turns it into a line of the file.
+    pub pointer: String,
+    pub message: String,
+}
+
+impl Invalid {
+    pub fn at(pointer: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { pointer: pointer.into(), message: message.into() }
+    }
+}
+
+fn require(holds: bool, pointer: &str, message: impl FnOnce() -> String) -> Result<(), Invalid> {
+    if holds { Ok(()) } else { Err(Invalid::at(pointer, message())) }
+}
+
+/// Names of nodes and policies end up in URLs, container names and paths, so they are kept plain.
+pub fn check_name(name: &str) -> Result<(), String> {
+    let length = name.chars().count();
+    if length > MAX_NAME_LENGTH {
+        return Err(format!("a name may have {MAX_NAME_LENGTH} characters, and this one has {length}"));
+    }
+    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    if name.starts_with(plain) && name.chars().all(|c| plain(c) || "-_.".contains(c)) {
+        return Ok(());
+    }
+    Err(format!(
+        "{name:?} is not a valid name: use lower-case letters, digits, '-', '_' and '.', \
+         starting with a letter or digit"
+    ))
+}
+
+/// The known word that `typed` was most likely meant to be.
+pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed: String = typed.trim().chars().take(2 * MAX_NAME_LENGTH).collect::<String>().to_lowercase();
+    let scored = known.into_iter().map(|word| (strsim::normalized_damerau_levenshtein(&typed, word), word));
+    scored.filter(|(score, _)| *score >= 0.5).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, word)| word)
+}
+
+impl Settings {
+    pub fn validate(&self) -> Result<(), Invalid> {
+        check_name(&self.name).map_err(|message| Invalid::at("/name", message))?;
+        require((Timing::MIN_TTL..=Timing::MAX_TTL).contains(&self.lease_ttl.0), "/leaseTtl", || {
+            let (min, max) = (Span(Timing::MIN_TTL), Span(Timing::MAX_TTL));
+            format!("the lease ttl must be from {min} to {max}, not {}", self.lease_ttl)
+        })?;
+        require(self.stop_grace.0 <= MAX_STOP_GRACE, "/stopGrace", || {
+            format!("the stop grace may be at most {}, not {}", Span(MAX_STOP_GRACE), self.stop_grace)
+        })?;
+        require(self.replicas == 1, "/replicas", || {
+            format!("this version runs exactly 1 replica, not {}", self.replicas)
+        })?;
+        require(self.partition_mode == PartitionMode::Strict, "/partitionMode", || {
+            "this version has only the \"strict\" partition mode".into()
+        })?;
+        require(self.failback_after == NEVER, "/failbackAfter", || {
+            "this version does not fail back; the only value is \"never\"".into()
+        })?;
+        match (&self.container, &self.process) {
+            (Some(container), None) => container.validate(),
+            (None, Some(process)) => process.validate(),
+            (Some(_), Some(_)) => Err(Invalid::at("/process", "a policy runs a container or a process, not both")),
+            (None, None) => Err(Invalid::at("", "the policy has nothing to run: add a container or a process")),
+        }?;
+        self.validate_nodes()
+    }
+
+    fn validate_nodes(&self) -> Result<(), Invalid> {
+        require(!self.candidates.is_empty(), "/candidates", || {
+            "a workload needs candidates: the nodes that may run it, in takeover order".into()
+        })?;
+        require(self.candidates.len() <= MAX_CANDIDATES, "/candidates", || {
+            format!("a policy may have {MAX_CANDIDATES} candidates, and this one has {}", self.candidates.len())
+        })?;
+        for (position, name) in self.candidates.iter().enumerate() {
+            require(!self.candidates[..position].contains(name), &format!("/candidates/{position}"), || {
+                format!("candidate {name:?} is listed twice")
+            })?;
+        }
+        let witness = self.configured_witness();
+        require(!self.candidates.iter().any(|name| Some(name.as_str()) == witness), "/witness", || {
+            format!("{:?} is a candidate, and a witness must be a node that runs no copy", self.witness)
+        })
+    }
+}
+
+impl Container {
+    fn validate(&self) -> Result<(), Invalid> {
+        let image_character = |c: char| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c);
+        require(!self.image.is_empty() && self.image.chars().all(image_character), "/container/image", || {
+            format!("{:?} is not an image name; write it like \"example/indexer:1.4\"", self.image)
+        })?;
+        validate_command(&self.command, "/container/command")?;
+        validate_env(&self.env, "/container/env")?;
+        for (position, mount) in self.mounts.iter().enumerate() {
+            let parts: Vec<&str> = mount.split(':').collect();
+            let well_formed = matches!(parts[..], [source, target] | [source, target, _]
+                if !source.is_empty() && (source.starts_with('/') || !source.contains('/'))
+                    && !source.starts_with(['.', '~']) && target.starts_with('/'));
+            require(well_formed, &format!("/container/mounts/{position}"), || {
+                format!("{mount:?} is not a mount; write \"/host/path:/container/path\" or \"volume:/container/path\"")
+            })?;
+        }
+        match self.labels.keys().find(|label| label.starts_with("tenure.")) {
+            Some(label) => Err(Invalid::at("/container/labels", format!("the label {label:?} is reserved for Tenure"))),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Process {
+    fn validate(&self) -> Result<(), Invalid> {
+        require(self.command.first().is_some_and(|program| !program.is_empty()), "/process/command", || {
+            "the command is empty; write it like [\"indexer\", \"--follow\"]".into()
+        })?;
+        validate_command(&self.command, "/process/command")?;
+        require(self.dir.as_ref().is_none_or(|dir| dir.starts_with('/')), "/process/dir", || {
+            "the directory must be an absolute path".into()
+        })?;
+        validate_env(&self.env, "/process/env")
+    }
+}
+
+fn validate_command(command: &[String], pointer: &str) -> Result<(), Invalid> {
+    require(!command.iter().any(|word| word.contains('\0')), pointer, || "the command contains a NUL byte".into())
+}
+
+fn validate_env(env: &Env, pointer: &str) -> Result<(), Invalid> {
+    for (name, value) in env {
+        require(!name.is_empty() && !name.contains(['=', '\0']), pointer, || {
+            format!("{name:?} cannot be the name of an environment variable")
+        })?;
+        let set_by_tenure = ["TENURE_NODE", "TENURE_POLICY", "TENURE_LEASE_FILE", "TENURE_SLOT", "TENURE_TOKEN"];
+        require(!set_by_tenure.contains(&name.as_str()), pointer, || format!("{name} is set by Tenure"))?;
+        require(!value.expose().contains('\0'), pointer, || format!("the value of {name} contains a NUL byte"))?;
+        // Settings that were read from the API and sent back would otherwise overwrite the real value.
+        require(value.expose() != Secret::REDACTED, pointer, || {
+            format!("the value of {name} is the placeholder {}; give the real value", Secret::REDACTED)
+        })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,21 @@
+//! Why a node is not used as one would expect.
+
+use derive_more::Display;
+use serde::{Deserialize, Serialize};
+
+/// An excluded node gets no standby and no slot. Exclusion never fences a holder.
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[display(rename_all = "snake_case")]
+pub enum Exclusion {
+    Offline,
+    WatchdogMissing,
+}
+
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[display(rename_all = "snake_case")]
+pub enum WitnessWarning {
+    NoEligibleWitness,
+    ConfiguredWitnessUnavailable,
+}

@@ -1,0 +1,121 @@
+//! Every lease and Raft timing, derived from a policy's lease ttl, T.
+//!
+//! No clock is compared with another host's. Safety rests on one ordering: a holder reads its clock
+//! *before* it sends a renewal, and a voter starts waiting only *after* that renewal has arrived. The
+//! assertions below are the rest of the argument, and fail the build if a number is changed carelessly.
+
+use std::time::Duration;
+
+use crate::{Deadline, Moment};
+
+// In thousandths of T.
+const WHOLE: u32 = 1000;
+const RENEW_EVERY: u32 = 100;
+const RETRY_EVERY: u32 = 40;
+const TERM_AFTER: u32 = 720;
+const KILL_AFTER: u32 = 770;
+const DEAD_AFTER: u32 = 800;
+const CLAIM_WITHIN: u32 = 100;
+const FREEZE_GRACE: u32 = 100;
+const HEARTBEAT_EVERY: u32 = 30;
+const ELECTION_MIN: u32 = 50;
+const ELECTION_MAX: u32 = 90;
+const TOLERATED_BLIP: u32 = 400;
+const SLOWEST_COMMIT: u32 = 20;
+
+const _: () = {
+    assert!(TERM_AFTER < KILL_AFTER && KILL_AFTER < DEAD_AFTER);
+    // Never two: a holder 10% slow is dead before a voter 10% fast has waited T.
+    assert!(DEAD_AFTER * 11 < WHOLE * 9);
+    // Calm: the holder outlasts an election with a failed round...
+    assert!(RENEW_EVERY + 5 * ELECTION_MAX + RETRY_EVERY + SLOWEST_COMMIT < TERM_AFTER);
+    // ...and a blip followed by a redial, a campaign and a retry.
+    assert!(RENEW_EVERY + TOLERATED_BLIP + 2 * RETRY_EVERY + ELECTION_MAX + 2 * SLOWEST_COMMIT < TERM_AFTER);
+    // Fast: an election with a failed round is over before the dead leader's lease is.
+    assert!(5 * ELECTION_MAX < WHOLE);
+    assert!(HEARTBEAT_EVERY < ELECTION_MIN && ELECTION_MIN < ELECTION_MAX);
+    // A lost claim or a lost renewal after a freeze gets a second try.
+    assert!(RETRY_EVERY + 2 * SLOWEST_COMMIT < CLAIM_WITHIN && RETRY_EVERY + 2 * SLOWEST_COMMIT < FREEZE_GRACE);
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Timing {
+    ttl: Duration,
+}
+
+impl Timing {
+    pub const MIN_TTL: Duration = Duration::from_millis(500);
+    /// Also the longest restart grace.
+    pub const MAX_TTL: Duration = Duration::from_secs(300);
+    /// The default, and what the catalog's own group runs on.
+    pub const DEFAULT: Self = Self::new(Duration::from_secs(5));
+
+    /// A watchdog silent for this long is lost: its node fences and is excluded.
+    pub const WATCHDOG_LOST_AFTER: Duration = Duration::from_secs(10);
+
+    pub const fn new(ttl: Duration) -> Self {
+        Self { ttl }
+    }
+
+    /// The timing whose renewal, sent at `reading`, would leave `deadline` no earlier than it is.
+    pub fn reaching(deadline: Deadline, reading: Moment) -> Self {
+        let for_term = deadline.term_at.since(reading) * WHOLE / TERM_AFTER;
+        let for_kill = deadline.kill_at.since(reading) * WHOLE / KILL_AFTER;
+        let whole_millis = for_term.max(for_kill).as_millis() as u64 + 1;
+        Self::new(Duration::from_millis(whole_millis).min(Self::MAX_TTL))
+    }
+
+    pub fn ttl(self) -> Duration {
+        self.ttl
+    }
+
+    fn part(self, thousandths: u32) -> Duration {
+        self.ttl * thousandths / WHOLE
+    }
+
+    /// The deadline that a renewal earns, once committed, if the clock showed `reading` before it was sent.
+    pub fn deadline(self, reading: Moment) -> Deadline {
+        Deadline { term_at: reading + self.part(TERM_AFTER), kill_at: reading + self.part(KILL_AFTER) }
+    }
+
+    /// From SIGTERM to SIGKILL when a holder fences.
+    pub fn fence_grace(self) -> Duration {
+        self.part(KILL_AFTER - TERM_AFTER)
+    }
+
+    pub fn renew_every(self) -> Duration {
+        self.part(RENEW_EVERY)
+    }
+
+    /// For unanswered requests, and for links that have gone quiet. TCP's own back-off is too slow for a blip.
+    pub fn retry_every(self) -> Duration {
+        self.part(RETRY_EVERY)
+    }
+
+    /// How long a grant waits for its first renewal.
+    pub fn claim_within(self) -> Duration {
+        self.part(CLAIM_WITHIN)
+    }
+
+    /// How long a holder that has just thawed gets to prove its lease.
+    pub fn freeze_grace(self) -> Duration {
+        self.part(FREEZE_GRACE)
+    }
+
+    pub fn heartbeat_every(self) -> Duration {
+        self.part(HEARTBEAT_EVERY)
+    }
+
+    pub fn election_min(self) -> Duration {
+        self.part(ELECTION_MIN)
+    }
+
+    pub fn election_max(self) -> Duration {
+        self.part(ELECTION_MAX)
+    }
+
+    /// The promises of speed and calm hold while commits are faster than this.
+    pub fn slowest_commit(self) -> Duration {
+        self.part(SLOWEST_COMMIT)
+    }
+}

@@ -1,0 +1,1 @@
+//! openraft storage for many groups on one RocksDB.

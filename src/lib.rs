@@ -1,0 +1,3 @@
+//! The Tenure agent and command line.
+
+pub mod runtime;

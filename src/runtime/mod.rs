@@ -1,0 +1,5 @@
+//! Running copies on this host.
+
+mod seam;
+
+pub use seam::{Armed, CopySpec, Guard, GuardError, Runtime, RuntimeError};

@@ -1,0 +1,1 @@
+//! Kills a copy when its lease runs out.
