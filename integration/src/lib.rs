@@ -1,1 +1,4 @@
 //! Tenure's test bed, fault scenarios and benchmarks.
+
+pub mod bed;
+pub mod judge;

@@ -1,0 +1,164 @@
+//! Tenure on one test host, driven through its command line as an operator would.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+
+use rustix::process::{Pid, Signal};
+use serde::de::DeserializeOwned;
+use tenure_client::types::{Node, NodeList, Policy, RaftStatus};
+use tenure_lease::audit::Event;
+
+use super::host::Host;
+use super::process::{Outcome, Running, built_program, signal_if};
+use super::wait::{poll, wait_for, wait_until};
+use super::workload::{POLICY, PolicyFile};
+
+pub const AGENT_PORT: u16 = 7400;
+
+impl Host {
+    pub fn tenure(&self, arguments: &[&str]) -> Outcome {
+        Outcome::of(self.command(built_program("tenure")).args(arguments))
+    }
+
+    pub fn init(&self) -> Outcome {
+        self.enrol(&["init"])
+    }
+
+    pub fn join(&self, token: &str) -> Outcome {
+        self.enrol(&["join", token])
+    }
+
+    fn enrol(&self, how: &[&str]) -> Outcome {
+        let address = format!("{}:{AGENT_PORT}", self.ip());
+        self.tenure(&[how, &["--name", self.name(), "--advertise", &address, "--host-id", self.name()]].concat())
+    }
+
+    #[track_caller]
+    pub fn join_token(&self) -> String {
+        self.tenure(&["token", "create"]).succeeds().trim().to_owned()
+    }
+
+    pub(super) fn agent_log(&self) -> PathBuf {
+        self.dir().join("agent.log")
+    }
+
+    /// Returns once the agent answers.
+    #[track_caller]
+    pub fn start_agent(&self, arguments: &[&str]) {
+        self.agent_arguments.replace(arguments.iter().map(ToString::to_string).collect());
+        self.start_agent_again();
+    }
+
+    /// With the arguments that it had before.
+    #[track_caller]
+    pub fn start_agent_again(&self) {
+        self.launch_agent_again();
+        wait_until("the agent answers", || {
+            assert!(!self.agent.get().has_ended(), "the agent on {} has exited", self.name());
+            self.tenure(&["status"]).code == Some(0)
+        });
+    }
+
+    /// Does not wait, for an agent that has no peers yet.
+    pub fn launch_agent_again(&self) {
+        self.note("the agent starts");
+        let mut command = self.command(built_program("tenure"));
+        command.arg("agent").args(self.agent_arguments.borrow().iter());
+        self.agent.set(Running::logging_to(&self.agent_log(), &mut command));
+    }
+
+    /// Ends it with SIGTERM or SIGKILL, and waits until it is gone.
+    #[track_caller]
+    pub fn end_agent_with(&self, signal: Signal) -> ExitStatus {
+        self.note(&format!("the agent is ended with {signal:?}"));
+        self.agent.take().end_with(signal)
+    }
+
+    #[track_caller]
+    pub fn signal_agent(&self, signal: Signal) {
+        self.note(&format!("the agent gets {signal:?}"));
+        self.agent.get().signal(signal);
+    }
+
+    /// Starts another build of the watchdog, which an agent started later takes for its own.
+    pub fn plant_watchdog(&self, program: &Path) {
+        self.note(&format!("{} starts", program.display()));
+        let mut command = self.command(program);
+        command.arg("--data-dir").arg(self.data_dir());
+        let mut watchdog = Running::logging_to(&self.agent_log(), &mut command);
+        let pid = watchdog.pid().to_string();
+        wait_until("the planted watchdog holds its lock", || {
+            assert!(!watchdog.has_ended(), "{} has exited", program.display());
+            fs::read_to_string("/proc/locks").is_ok_and(|locks| locks.split_whitespace().any(|word| word == pid))
+        });
+        self.planted_watchdog.set(watchdog);
+    }
+
+    /// Signals the watchdog that the agent started, which is looked for among this host's processes only.
+    #[track_caller]
+    pub fn signal_watchdog(&self, signal: Signal) {
+        self.note(&format!("the watchdog gets {signal:?}"));
+        let arguments = format!("tenure-watchdog\0--data-dir\0{}\0", self.data_dir().display());
+        let is_watchdog =
+            |pid: Pid| fs::read_to_string(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.contains(&arguments));
+        let signalled = self.cgroup.processes().into_iter().any(|pid| signal_if(pid, signal, || is_watchdog(pid)));
+        assert!(signalled, "no watchdog runs on {}", self.name());
+    }
+
+    pub fn apply_text(&self, policy: &str) -> Outcome {
+        self.note("a policy is applied");
+        let file = self.dir().join("policy.toml");
+        fs::write(&file, policy).expect("the policy file is written");
+        self.tenure(&["apply", &file.to_string_lossy()])
+    }
+
+    #[track_caller]
+    pub fn apply(&self, policy: &PolicyFile) -> String {
+        self.apply_text(&policy.text()).succeeds()
+    }
+
+    /// `None` while the command fails, as it may in an election.
+    #[track_caller]
+    fn ask<T: DeserializeOwned>(&self, question: &[&str]) -> Option<T> {
+        self.tenure(&[question, &["--json"]].concat()).stdout_if_ok().map(|json| parse(&json))
+    }
+
+    #[track_caller]
+    pub fn nodes(&self) -> Vec<Node> {
+        wait_for("the nodes are listed", || self.ask::<NodeList>(&["node", "list"])).nodes
+    }
+
+    /// As a quorum has it.
+    #[track_caller]
+    pub fn status(&self) -> Policy {
+        self.await_status("a quorum answers", |_| true)
+    }
+
+    #[track_caller]
+    pub fn await_status(&self, what: &str, holds: impl Fn(&Policy) -> bool) -> Policy {
+        let mut last = None;
+        let found = poll(|| {
+            last = self.ask::<Policy>(&["status", POLICY]);
+            last.clone().filter(|policy| !policy.stale && holds(policy))
+        });
+        let Some(policy) = found else { panic!("{} never said that {what}; it last said {last:#?}", self.name()) };
+        policy
+    }
+
+    #[track_caller]
+    pub fn events(&self) -> Vec<Event> {
+        let lines = wait_for("the events are listed", || self.tenure(&["events", POLICY, "--json"]).stdout_if_ok());
+        lines.lines().map(parse).collect()
+    }
+
+    /// Of the policy's group.
+    pub fn leader(&self) -> Option<String> {
+        self.ask::<RaftStatus>(&["raft", "status", POLICY])?.leader
+    }
+}
+
+#[track_caller]
+fn parse<T: DeserializeOwned>(json: &str) -> T {
+    serde_json::from_str(json).unwrap_or_else(|cause| panic!("tenure printed unexpected JSON ({cause}): {json}"))
+}

@@ -1,0 +1,124 @@
+//! The copy that the test bed runs. It leaves proof of every few milliseconds in which it was alive.
+//!
+//!     workload TRAIL [OPTION]...
+//!
+//!     --ignore-sigterm     only SIGKILL stops it
+//!     --detach-child       a grandchild in a session of its own writes too, and ignores SIGTERM
+//!     --describe=FILE      writes its environment and what it finds of the lease file
+//!     --crash=CODE         complains and exits soon after it starts
+//!     --crash-only-on=NODE
+//!
+//! Each line of TRAIL is `NODE TOKEN RUN NANOSECONDS`, with `-` for a node or token that it was not told.
+
+use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
+use std::io::Write;
+use std::time::{Duration, Instant};
+use std::{env, process, thread};
+
+const WRITE_EVERY: Duration = Duration::from_millis(5);
+const CRASH_AFTER: Duration = Duration::from_millis(100);
+/// A copy whose test was killed must not fill the disk.
+const LONGEST_LIFE: Duration = Duration::from_secs(3600);
+/// SIGKILL can cut a write short at a page boundary. Lines of this length never cross one.
+const LINE_BYTES: usize = 64;
+
+const SIGTERM: i32 = 15;
+const SIG_IGN: usize = 1;
+const CLOCK_BOOTTIME: i32 = 7;
+
+unsafe extern "C" {
+    safe fn _exit(code: i32) -> !;
+    safe fn clock_gettime(clock: i32, seconds_and_nanos: &mut [std::ffi::c_long; 2]) -> i32;
+    safe fn setsid() -> i32;
+    fn fork() -> i32;
+    fn signal(signal: i32, handler: usize) -> usize;
+}
+
+fn main() {
+    let arguments: Vec<String> = env::args().skip(1).collect();
+    let flag = |name: &str| arguments.iter().any(|argument| argument == name);
+    let value = |name: &str| arguments.iter().find_map(|argument| argument.strip_prefix(name)?.strip_prefix('='));
+
+    let node = env::var("TENURE_NODE").unwrap_or("-".into());
+    let lease_file = env::var("TENURE_LEASE_FILE").unwrap_or_default();
+    let lease = fs::read_to_string(&lease_file).unwrap_or_default();
+    let run = RandomState::new().hash_one(()) >> 16;
+    let mut trail = Trail {
+        file: File::options().append(true).open(&arguments[0]).expect("the trail can be opened"),
+        signature: format!("{node} {} {run:x}", token_in(&lease).unwrap_or("-")),
+    };
+    // A container's first process gets no default action, so obeying SIGTERM takes a handler.
+    on_sigterm(if flag("--ignore-sigterm") { SIG_IGN } else { obey as *const () as usize });
+    trail.write();
+
+    if let Some(path) = value("--describe") {
+        let writable = File::options().write(true).open(&lease_file).is_ok();
+        let env: String = env::vars().map(|(name, value)| format!("{name}={value}\n")).collect();
+        let lease = lease.replace('\n', "");
+        fs::write(path, format!("{env}lease={lease}\nlease_writable={writable}\n"))
+            .expect("the description is written");
+    }
+    if flag("--detach-child") {
+        detach(&mut trail);
+    }
+    if let Some(code) = value("--crash").filter(|_| value("--crash-only-on").is_none_or(|only| only == node)) {
+        trail.write_for(CRASH_AFTER);
+        eprintln!("the workload crashed on {node}");
+        process::exit(code.parse().expect("the exit code is a number"));
+    }
+    trail.write_for(LONGEST_LIFE);
+}
+
+fn token_in(lease: &str) -> Option<&str> {
+    let (_, rest) = lease.split_once("\"token\":")?;
+    rest.trim_start().split(|c: char| !c.is_ascii_digit()).next().filter(|digits| !digits.is_empty())
+}
+
+extern "C" fn obey(_signal: i32) {
+    _exit(0)
+}
+
+fn on_sigterm(handler: usize) {
+    // SAFETY: the only handler does nothing but `_exit`.
+    unsafe { signal(SIGTERM, handler) };
+}
+
+fn detach(trail: &mut Trail) {
+    let is_child = || {
+        // SAFETY: this program has one thread.
+        let pid = unsafe { fork() };
+        assert!(pid >= 0, "cannot fork");
+        pid == 0
+    };
+    if is_child() {
+        setsid();
+        on_sigterm(SIG_IGN);
+        if is_child() {
+            trail.write_for(LONGEST_LIFE);
+        }
+        _exit(0);
+    }
+}
+
+struct Trail {
+    file: File,
+    signature: String,
+}
+
+impl Trail {
+    fn write(&mut self) {
+        let mut now = [0; 2];
+        assert_eq!(clock_gettime(CLOCK_BOOTTIME, &mut now), 0);
+        let line = format!("{} {}{:09}", self.signature, now[0], now[1]);
+        self.file.write_all(format!("{line:0$}\n", LINE_BYTES - 1).as_bytes()).expect("the trail can be written");
+    }
+
+    fn write_for(&mut self, span: Duration) {
+        let began = Instant::now();
+        while began.elapsed() < span {
+            thread::sleep(WRITE_EVERY);
+            self.write();
+        }
+    }
+}
