@@ -56,10 +56,10 @@ pub struct EntryId {
     pub leader: NodeId,
 }
 
-/// Orders the renewals of one holding, across restarts of its agent.
+/// Orders what one node sends, across restarts of its agent. No two messages share one.
 #[derive(Clone, Copy, Debug, Default, Display, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[display("{incarnation}.{sequence}")]
-pub struct RenewalId {
+pub struct Stamp {
     pub incarnation: Incarnation,
     pub sequence: u64,
 }

@@ -1,15 +1,31 @@
 //! Tenure's rules, with no I/O, clock or async.
+//!
+//! One renewal, end to end: a [`Holding`] reads the clock and makes a [`Command::Renew`]. Every voter notes in
+//! its [`Arrivals`] when that entry reached its log. [`PolicyState::apply`] accepts it, and the `Holding` turns
+//! its reading into a [`Deadline`] for the watchdog. When renewals stop, [`succession`] gives the slot away.
 
+mod arrivals;
 pub mod audit;
+mod command;
 mod exit;
+mod holding;
 mod ids;
+mod restarts;
 pub mod settings;
 mod standing;
+mod state;
+pub mod succession;
 mod time;
 mod timing;
+pub mod voters;
 
+pub use arrivals::Arrivals;
+pub use command::{Command, Condition, Failure, Outcome, Preparation, Proposal, Rejection, Renewal};
 pub use exit::Exit;
-pub use ids::{EntryId, GroupId, Incarnation, NodeId, NodeRef, PlacementId, RenewalId, Revision, Slot, Token};
-pub use standing::{Exclusion, WitnessWarning};
+pub use holding::Holding;
+pub use ids::{EntryId, GroupId, Incarnation, NodeId, NodeRef, PlacementId, Revision, Slot, Stamp, Token};
+pub use restarts::Restarts;
+pub use standing::{Exclusion, Standing, WitnessWarning};
+pub use state::{Claim, Config, Lease, PolicyState, SlotState};
 pub use time::{Deadline, Moment, Span, WallTime};
 pub use timing::Timing;

@@ -3,6 +3,11 @@
 use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
+use crate::Incarnation;
+
+/// What one node knows of another just now: which run of its agent is there, or why it cannot be used.
+pub type Standing = Result<Incarnation, Exclusion>;
+
 /// An excluded node gets no standby and no slot. Exclusion never fences a holder.
 #[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -1,0 +1,184 @@
+//! The holder's side of a lease: when to renew, and how long the copy may run.
+//!
+//! The deadline counts from the clock reading taken *before* a renewal was sent, never from its reply, so a
+//! slow reply shortens the lease instead of stretching it past what the voters allow.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use crate::audit::EndReason;
+use crate::{Deadline, Moment, Renewal, Revision, Slot, Stamp, Timing, Token};
+
+#[derive(Debug)]
+pub struct Holding {
+    slot: Slot,
+    token: Token,
+    timing: Timing,
+    /// A lowered ttl takes effect after one old one, when the group's elections have sped up to match.
+    lowering: Option<(Moment, Timing)>,
+    restart_grace: Option<Timing>,
+    stage: Stage,
+    /// `None` until the claim is committed.
+    deadline: Option<Deadline>,
+    /// Unanswered renewals, oldest first, and the deadline that each would earn.
+    unanswered: VecDeque<(Stamp, Deadline)>,
+    last_sent: Option<Moment>,
+    /// The host was frozen, and no renewal sent since has been accepted. Holds the last stamp sent before.
+    thawed: Option<Stamp>,
+    last_stamp: Stamp,
+    ended: Option<EndReason>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stage {
+    Claiming(Revision),
+    /// Taken over from an earlier run of the agent, with no renewal accepted yet.
+    Resuming,
+    Held,
+}
+
+impl Holding {
+    pub fn claim(slot: Slot, token: Token, version: Revision, timing: Timing) -> Self {
+        Self {
+            slot,
+            token,
+            timing,
+            lowering: None,
+            restart_grace: None,
+            stage: Stage::Claiming(version),
+            deadline: None,
+            unanswered: VecDeque::new(),
+            last_sent: None,
+            thawed: None,
+            last_stamp: Stamp::default(),
+            ended: None,
+        }
+    }
+
+    pub fn resume(slot: Slot, token: Token, deadline: Deadline, timing: Timing) -> Self {
+        Self {
+            stage: Stage::Resuming,
+            deadline: Some(deadline),
+            ..Self::claim(slot, token, Revision::default(), timing)
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Deadline> {
+        self.deadline
+    }
+
+    /// Whether a copy may be started: this run of the agent has had a renewal accepted.
+    pub fn is_confirmed(&self) -> bool {
+        self.stage == Stage::Held && self.ended.is_none()
+    }
+
+    pub fn ended(&self) -> Option<EndReason> {
+        self.ended
+    }
+
+    /// Whether the last renewal is still without an answer, so that the next should try every route.
+    pub fn is_retrying(&self) -> bool {
+        !self.unanswered.is_empty()
+    }
+
+    pub fn renewal_due(&self) -> Moment {
+        let pace = self.lowering.map_or(self.timing, |(_, lower)| lower);
+        let pause = if self.is_retrying() { pace.retry_every() } else { pace.renew_every() };
+        self.last_sent.map_or_else(Moment::default, |sent| sent + pause)
+    }
+
+    /// When `renewal_due` or `check` next needs attention.
+    pub fn wake_at(&self) -> Moment {
+        let live_deadline = self.deadline.filter(|_| self.ended.is_none());
+        live_deadline.map_or(self.renewal_due(), |deadline| deadline.term_at.min(self.renewal_due()))
+    }
+
+    /// Makes the next renewal. It may lower the deadline, which the watchdog must have **before** this is sent:
+    ///
+    /// 1. A restart grace has left the deadline 24 s away.
+    /// 2. A renewal for 5 s is committed, and its reply is lost.
+    /// 3. 5 s later the slot passes on, while the watchdog still allows 19 s.
+    pub fn renew(&mut self, now: Moment, stamp: Stamp) -> Renewal {
+        if let Some((_, lower)) = self.lowering.take_if(|(from, _)| now >= *from) {
+            self.timing = lower;
+        }
+        let mut timing = self.timing.max(self.restart_grace.unwrap_or(self.timing));
+        if let (Stage::Resuming, Some(deadline)) = (self.stage, self.deadline) {
+            // Do not give up the restart grace before the group is known to answer.
+            timing = timing.max(Timing::reaching(deadline, now));
+        }
+        let earned = timing.deadline(now);
+        self.limit(|deadline| deadline.earliest(earned));
+        self.unanswered.retain(|(_, earned)| earned.term_at > now);
+        self.unanswered.push_back((stamp, earned));
+        (self.last_sent, self.last_stamp) = (Some(now), stamp);
+        let claims = if let Stage::Claiming(version) = self.stage { Some(version) } else { None };
+        Renewal { slot: self.slot, token: self.token, stamp, ttl: timing.ttl(), claims }
+    }
+
+    /// The renewal was committed and accepted.
+    pub fn accepted(&mut self, stamp: Stamp, now: Moment) {
+        self.check(now);
+        let Some(position) = self.unanswered.iter().position(|(sent, _)| *sent == stamp) else { return };
+        let earned = self.unanswered[position].1;
+        self.unanswered.drain(..=position);
+        if self.ended.is_some() || now >= earned.term_at {
+            return;
+        }
+        self.deadline = Some(self.deadline.map_or(earned, |deadline| deadline.latest(earned)));
+        self.stage = Stage::Held;
+        self.thawed.take_if(|before| stamp > *before);
+    }
+
+    /// Ends the holding if its time is up. A renewal that succeeds later does not bring it back.
+    pub fn check(&mut self, now: Moment) {
+        if self.deadline.is_some_and(|deadline| now >= deadline.term_at) {
+            self.end(EndReason::LeaseExpired, now);
+        }
+    }
+
+    /// From here on the deadline only comes closer. Renewals go on, so that a copy that will not die keeps the slot.
+    pub fn end(&mut self, reason: EndReason, now: Moment) {
+        let lost = matches!(reason, EndReason::LeaseExpired | EndReason::Superseded);
+        self.ended.get_or_insert(if lost && self.thawed.is_some() { EndReason::HostFrozen } else { reason });
+        let grace = if reason == EndReason::Superseded { Duration::ZERO } else { self.timing.fence_grace() };
+        self.limit(|deadline| deadline.earliest(Deadline { term_at: now, kill_at: now + grace }));
+    }
+
+    /// A peer's clock shows that this host's stood still for `lost`. One peer may be wrong, so a renewal still
+    /// gets its chance: it goes out at once, and lifts the limit if it is accepted.
+    pub fn frozen(&mut self, lost: Duration, now: Moment) {
+        let last_chance = now + self.timing.freeze_grace();
+        self.limit(|deadline| {
+            let real = Deadline { term_at: deadline.term_at.minus(lost), kill_at: deadline.kill_at.minus(lost) };
+            deadline.earliest(if real.term_at > last_chance { real } else { Deadline::abrupt(last_chance) })
+        });
+        (self.thawed, self.last_sent) = (Some(self.last_stamp), None);
+    }
+
+    /// Follows the policy's ttl.
+    pub fn retime(&mut self, timing: Timing, now: Moment) {
+        if timing > self.timing {
+            (self.timing, self.lowering, self.last_sent) = (timing, None, None);
+        } else if timing == self.timing {
+            self.lowering = None;
+        } else if self.lowering.is_none_or(|(_, lower)| lower != timing) {
+            self.lowering = Some((now + self.timing.ttl(), timing));
+        }
+    }
+
+    /// The agent is about to stop: renewals ask for `grace` from now on. Returns the deadline to wait for.
+    pub fn extend_for_restart(&mut self, grace: Duration, now: Moment) -> Deadline {
+        let timing = Timing::new(grace.min(Timing::MAX_TTL)).max(self.timing);
+        (self.restart_grace, self.last_sent) = (Some(timing), None);
+        timing.deadline(now)
+    }
+
+    /// Applies to late replies as well, or one of them would undo it.
+    fn limit(&mut self, lower: impl Fn(Deadline) -> Deadline) {
+        let pending = self.unanswered.iter_mut().map(|(_, earned)| earned);
+        for deadline in self.deadline.iter_mut().chain(pending) {
+            *deadline = lower(*deadline);
+        }
+    }
+}
