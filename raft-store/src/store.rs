@@ -1,0 +1,74 @@
+//! A node's storage: its groups, and a few values of its own.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use openraft::RaftTypeConfig;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::codec::encode;
+use crate::disk::{Disk, Op};
+use crate::keys;
+use crate::log::LogStore;
+use crate::machine::{Machine, StateMachine};
+use crate::queue::Queue;
+
+#[derive(Clone)]
+pub struct Store {
+    queue: Arc<Queue>,
+}
+
+impl Store {
+    pub fn new(disk: Arc<dyn Disk>) -> Self {
+        Self { queue: Arc::new(Queue::new(disk)) }
+    }
+
+    /// Loads `group`, empty if it is new, and restores its snapshot into `machine`, which is in its initial state.
+    ///
+    /// Waits for every write made so far, so it sees all that an earlier opening of the group submitted. That one
+    /// can write no more.
+    pub async fn open_group<C: RaftTypeConfig>(
+        &self,
+        group: u64,
+        machine: Arc<dyn Machine<C>>,
+    ) -> io::Result<(LogStore<C>, StateMachine<C>)> {
+        let opening = self.queue.open(group);
+        self.queue.write_and_wait(Vec::new()).await?;
+        let log_store = LogStore::load(opening.clone(), machine.clone()).await?;
+        let state_machine = StateMachine::load(opening, machine, log_store.log.clone()).await?;
+        Ok((log_store, state_machine))
+    }
+
+    /// The groups with anything stored, in order.
+    pub async fn groups(&self) -> io::Result<Vec<u64>> {
+        let mut groups = Vec::new();
+        let mut unseen = keys::all_groups();
+        while let Some((key, _)) = self.queue.disk.scan(unseen.clone(), 0).await?.pop() {
+            let group = keys::group_of(&key)?;
+            groups.push(group);
+            unseen.start = keys::group(group).end;
+        }
+        Ok(groups)
+    }
+
+    /// Durable on return, and never before any group's earlier writes. If the group is open, it can write no more.
+    pub async fn remove_group(&self, group: u64) -> io::Result<()> {
+        self.queue.remove(group).await
+    }
+
+    pub async fn get_meta<T: DeserializeOwned>(&self, key: &str) -> io::Result<Option<T>> {
+        self.queue.get(keys::meta(key)).await
+    }
+
+    /// Durable on return.
+    pub async fn put_meta<T: Serialize + Sync>(&self, key: &str, value: &T) -> io::Result<()> {
+        self.queue.write_and_wait(vec![Op::Put(keys::meta(key), encode(value)?.into())]).await
+    }
+
+    /// The age of the oldest write not yet durable, or zero. Lazy writes, which wait on purpose, do not count.
+    pub fn write_stall(&self) -> Duration {
+        self.queue.stall()
+    }
+}
