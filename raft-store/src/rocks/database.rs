@@ -78,9 +78,6 @@ impl Database {
 
     fn open_audited(&self, verify: fn(&DB) -> Result<(), rocksdb::Error>) -> io::Result<()> {
         let (options, path) = (options().map_err(io_error)?, self.dir.join(ROCKSDB_DIR));
-        if !path.join("CURRENT").try_exists()? {
-            return Err(invalid(format!("{ROCKSDB_DIR}/CURRENT is missing")));
-        }
         let mut ledger = self.ledger.lock();
         let read_only = DB::open_for_read_only(&options, &path, false).map_err(io_error)?;
         ledger.audit(&read_only)?;
@@ -171,6 +168,8 @@ impl Drop for DirLock {
 pub fn io_error(error: rocksdb::Error) -> io::Error {
     match error.kind() {
         ErrorKind::Corruption => invalid(error),
+        // A file that RocksDB made is gone. Its C interface says so only in words.
+        ErrorKind::IOError if error.as_ref().starts_with("IO error: No such file or directory") => invalid(error),
         _ => io::Error::other(error),
     }
 }
