@@ -2,4 +2,11 @@
 //!
 //! A scenario asserts what happens and in which order, never how fast: that is the benchmark's job.
 
+mod calm;
+mod changes;
+mod copies;
+mod expect;
+mod failover;
+mod fencing;
+mod refusals;
 mod the_bed;
