@@ -1,3 +1,10 @@
 //! The Tenure agent and command line.
 
+pub mod agent;
+mod api;
+pub mod catalog;
+pub mod clock;
+pub mod daemon;
+pub mod group;
+pub mod peer;
 pub mod runtime;

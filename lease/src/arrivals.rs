@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{EntryId, Moment, PolicyState};
+use crate::{EntryId, Moment};
 
 #[derive(Debug, Default)]
 pub struct Arrivals {
@@ -24,11 +24,11 @@ impl Arrivals {
     }
 
     /// Keeps only the entries that a slot is timed from, and those yet to be applied.
-    pub fn applied(&mut self, index: u64, state: &PolicyState, now: Moment) {
+    pub fn applied(&mut self, index: u64, timed: impl Iterator<Item = EntryId>, now: Moment) {
         let unapplied = self.by_entry.split_off(&EntryId { index: index + 1, ..EntryId::default() });
         let applied = std::mem::replace(&mut self.by_entry, unapplied);
-        for (_, slot) in state.slots() {
-            self.note(slot.changed, applied.get(&slot.changed).copied().unwrap_or(now));
+        for entry in timed {
+            self.note(entry, applied.get(&entry).copied().unwrap_or(now));
         }
     }
 }

@@ -63,6 +63,14 @@ impl Holding {
         }
     }
 
+    pub fn slot(&self) -> Slot {
+        self.slot
+    }
+
+    pub fn token(&self) -> Token {
+        self.token
+    }
+
     pub fn deadline(&self) -> Option<Deadline> {
         self.deadline
     }

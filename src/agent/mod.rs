@@ -1,0 +1,157 @@
+//! A node's logic. It reaches the world only through the seams in [`Parts`], so a simulator can run all of it.
+//!
+//! For each policy that it belongs to, a node runs the Raft group ([`crate::group`]), the leader's duties
+//! whenever it leads (`leader`), and its own side as a candidate (`placement`, and `tenure` for each holding).
+
+mod admin;
+mod copy;
+mod leader;
+mod placement;
+mod question;
+mod roster;
+mod route;
+mod serve;
+mod tenure;
+mod view;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tenure_lease::settings::RuntimeKind;
+use tenure_lease::{Exclusion, GroupId, Incarnation, NodeId, NodeRef, PolicyState, Standing, Timing};
+use tenure_raft_store::Store;
+use tokio::sync::{Semaphore, watch};
+use tokio_util::task::TaskTracker;
+
+use crate::catalog::Catalog;
+use crate::clock::Clock;
+use crate::group::{Group, Services};
+use crate::peer::{Network, Peers, Presence, Vitals};
+use crate::runtime::{Guard, Runtime};
+pub use admin::{AdminError, found_cluster};
+pub use question::{Answer, Question};
+
+/// Pulling and creating are heavy, and must not starve renewals.
+const PREPARATIONS_AT_ONCE: usize = 4;
+const LONGEST_WAIT_FOR_RESTART_GRACE: Duration = Duration::from_secs(5);
+
+pub struct Parts {
+    pub me: NodeRef,
+    pub clock: Arc<dyn Clock>,
+    pub network: Arc<dyn Network>,
+    pub store: Store,
+    pub guard: Arc<dyn Guard>,
+    pub runtimes: BTreeMap<RuntimeKind, Arc<dyn Runtime>>,
+    /// Addresses to try until this node's own replica of the catalog has some.
+    pub seeds: BTreeMap<NodeId, String>,
+    pub leader_follows_holder: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    /// The agent will be back: copies run on, under a lease this long.
+    Restart(Duration),
+    /// The host is going down: copies are stopped and their slots handed off.
+    HostShutdown,
+}
+
+type PolicyGroup = Group<PolicyState>;
+
+pub struct Agent {
+    node: Arc<Services>,
+    guard: Arc<dyn Guard>,
+    runtimes: BTreeMap<RuntimeKind, (Arc<dyn Runtime>, Semaphore)>,
+    leader_follows_holder: bool,
+    catalog: Group<Catalog>,
+    policies: Mutex<BTreeMap<GroupId, roster::Running>>,
+    detours: Mutex<BTreeMap<GroupId, route::Detour>>,
+    stopping: watch::Sender<Option<Stop>>,
+    /// Has a token for each holding that is not ready for the agent to exit.
+    holdings: TaskTracker,
+}
+
+fn services(
+    me: NodeRef,
+    clock: Arc<dyn Clock>,
+    network: Arc<dyn Network>,
+    store: Store,
+    run: Incarnation,
+) -> Arc<Services> {
+    let peers = Arc::new(Peers::new(network, run));
+    Arc::new(Services { presence: Presence::new(clock.clone(), peers.clone()), me, clock, store, peers })
+}
+
+impl Agent {
+    /// Reads what is stored. Nothing is done for any policy until `run`.
+    pub async fn open(parts: Parts) -> std::io::Result<Arc<Self>> {
+        let Parts { me, clock, network, store, guard, runtimes, seeds, leader_follows_holder } = parts;
+        let incarnation = store.get_meta::<Incarnation>("incarnation").await?.unwrap_or_default().next();
+        store.put_meta("incarnation", &incarnation).await?;
+
+        let node = services(me, clock, network, store, incarnation);
+        for (&id, address) in seeds.iter().filter(|(id, _)| **id != node.me.id) {
+            node.presence.introduce(id, address);
+        }
+        let runtimes =
+            runtimes.into_iter().map(|(kind, runtime)| (kind, (runtime, Semaphore::new(PREPARATIONS_AT_ONCE))));
+        Ok(Arc::new(Self {
+            catalog: Group::new(&node, GroupId::CATALOG, Timing::DEFAULT),
+            node,
+            guard,
+            runtimes: runtimes.collect(),
+            leader_follows_holder,
+            policies: Mutex::default(),
+            detours: Mutex::default(),
+            stopping: watch::Sender::default(),
+            holdings: TaskTracker::new(),
+        }))
+    }
+
+    /// Returns only if the store cannot be read.
+    pub async fn run(self: &Arc<Self>) -> std::io::Error {
+        tokio::select! {
+            biased;
+            never = self.catalog.run(&[], |instance| self.lead_catalog(instance)) => never,
+            never = self.node.presence.run() => never,
+            error = self.follow_catalog() => error,
+        }
+    }
+
+    /// Makes the holdings ready for the agent to exit. `run` must go on until this returns.
+    pub async fn stop(&self, stop: Stop) {
+        self.stopping.send_replace(Some(stop));
+        self.holdings.close();
+        let patience = if stop == Stop::HostShutdown { Timing::MAX_TTL } else { LONGEST_WAIT_FOR_RESTART_GRACE };
+        if tokio::time::timeout(patience, self.holdings.wait()).await.is_err() {
+            let holdings = self.holdings.len();
+            tracing::warn!(holdings, "some groups did not answer; their copies stop when their present leases run out");
+        }
+    }
+
+    pub fn me(&self) -> &NodeRef {
+        &self.node.me
+    }
+
+    fn own_vitals(&self) -> Vitals {
+        Vitals {
+            incarnation: self.node.peers.incarnation,
+            uptime: self.node.clock.now(),
+            wall: self.node.clock.wall(),
+            runtimes: self.runtimes.keys().copied().collect(),
+            watchdog_missing: !self.runtimes.is_empty() && self.guard.watchdog_silence() >= Timing::WATCHDOG_LOST_AFTER,
+            disk_stall: self.node.store.write_stall(),
+            unreachable: self.node.presence.peers(false),
+        }
+    }
+
+    /// `None` while the node is offline.
+    fn vitals(&self, node: NodeId, timing: Timing) -> Option<Vitals> {
+        if node == self.me().id { Some(self.own_vitals()) } else { self.node.presence.vitals(node, timing) }
+    }
+
+    fn standing(&self, node: NodeId, timing: Timing) -> Standing {
+        self.vitals(node, timing).ok_or(Exclusion::Offline)?.standing()
+    }
+}

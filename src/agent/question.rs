@@ -1,0 +1,48 @@
+//! What can be asked of a group, from any node.
+
+use serde::{Deserialize, Serialize};
+use tenure_client::types::{Applied, EventPage, Policy, RaftLog, RaftStatus};
+use tenure_lease::NodeRef;
+use tenure_lease::audit::CursorTooOld;
+use tenure_lease::settings::Settings;
+
+use crate::group::{Command, Outcome};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Question {
+    Propose(Command),
+    /// Answered by a leader that has just confirmed that it leads.
+    Fresh(Query),
+    /// Answered by any replica, from what it has.
+    Stale(Query),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Query {
+    /// Of the catalog.
+    AppliedIndex,
+    Status,
+    /// What applying these settings would do.
+    Preview(Box<Settings>, Vec<NodeRef>),
+    Events {
+        after: Option<u64>,
+    },
+    Raft,
+    Log {
+        from: Option<u64>,
+        limit: u64,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Answer {
+    Outcome(Outcome),
+    AppliedIndex(u64),
+    /// `None` if the policy was created and its settings never arrived.
+    Status(Option<Box<Policy>>),
+    /// `None` if the policy is being deleted.
+    Preview(Option<Applied>),
+    Events(Result<EventPage, CursorTooOld>),
+    Raft(RaftStatus),
+    Log(RaftLog),
+}

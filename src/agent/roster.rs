@@ -1,0 +1,139 @@
+//! Following the catalog: which peers to know, which policies to run, and what to clear away.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tenure_lease::{GroupId, PlacementId, Timing, Token};
+use tokio::task::JoinHandle;
+
+use super::placement::Placement;
+use super::{Agent, PolicyGroup};
+use crate::group::Group;
+
+pub(super) const REPAIR_EVERY: Duration = Duration::from_secs(15);
+
+pub(super) struct Running {
+    group: Arc<PolicyGroup>,
+    task: JoinHandle<()>,
+}
+
+impl Agent {
+    pub(super) fn policy(&self, id: GroupId) -> Option<Arc<PolicyGroup>> {
+        self.policies.lock().get(&id).map(|running| running.group.clone())
+    }
+
+    /// Starts this node's replica of a policy, unless the policy is gone.
+    ///
+    /// A replica stays until its policy is deleted, even if this node leaves the group. Wiped and added again,
+    /// it would have forgotten its votes, and could help a voter with an old membership to a majority.
+    pub(super) fn ensure_policy(self: &Arc<Self>, id: GroupId) -> Option<Arc<PolicyGroup>> {
+        let mut policies = self.policies.lock();
+        if let Some(running) = policies.get(&id) {
+            return Some(running.group.clone());
+        }
+        let record = self
+            .catalog
+            .state
+            .read(|catalog| (!catalog.is_dropped(id)).then(|| catalog.policies().get(&id).cloned()))?;
+        let first_timing = record.as_ref().map_or(Timing::DEFAULT, |record| Timing::new(record.first_ttl));
+        let founders = record.map(|record| record.first_voters).unwrap_or_default();
+        let group = Arc::new(Group::new(&self.node, id, first_timing));
+
+        let (agent, policy) = (self.clone(), group.clone());
+        let task = tokio::spawn(async move {
+            let placement = Placement::new(&agent, &policy);
+            tokio::select! {
+                biased;
+                never = placement.run() => never,
+                never = policy.run(&founders, |instance| agent.lead_policy(&policy, instance)) => never,
+            }
+        });
+        policies.insert(id, Running { group: group.clone(), task });
+        Some(group)
+    }
+
+    pub(super) async fn follow_catalog(self: &Arc<Self>) -> io::Error {
+        self.catalog.started().await;
+        let stored = match self.node.store.groups().await {
+            Ok(stored) => stored.into_iter().map(GroupId).filter(|&id| id != GroupId::CATALOG),
+            Err(error) => return error,
+        };
+        for id in stored {
+            if self.ensure_policy(id).is_none() {
+                self.remove_stored(id).await;
+            }
+        }
+        let starting = async {
+            let mut changes = self.catalog.state.changes();
+            loop {
+                self.start_what_is_new();
+                changes.next().await;
+            }
+        };
+        tokio::select! { biased; never = starting => never, never = self.clear_away() => never }
+    }
+
+    fn start_what_is_new(self: &Arc<Self>) {
+        let founded_here: Vec<GroupId> = self.catalog.state.read(|catalog| {
+            self.node.presence.forget(|id| catalog.is_removed(id));
+            for (&id, record) in catalog.nodes().iter().filter(|(id, _)| **id != self.me().id) {
+                self.node.presence.introduce(id, &record.address);
+            }
+            let founded_here = catalog.policies().iter().filter(|(_, record)| record.first_voters.contains(self.me()));
+            founded_here.map(|(&id, _)| id).collect()
+        });
+        for id in founded_here {
+            self.ensure_policy(id);
+        }
+    }
+
+    async fn clear_away(&self) -> ! {
+        loop {
+            let drops = self.catalog.state.read(|catalog| catalog.drops());
+            let is_dropped = |id| self.catalog.state.read(|catalog| catalog.is_dropped(id));
+            self.detours.lock().retain(|&id, _| !is_dropped(id));
+            let dropped: Vec<_> = self.policies.lock().extract_if(.., |&id, _| is_dropped(id)).collect();
+            for (id, Running { group, task }) in dropped {
+                task.abort();
+                _ = task.await;
+                if let Err(error) = group.stop().await {
+                    tracing::warn!(group = %id, %error, "a deleted policy's group did not stop cleanly");
+                }
+                self.remove_stored(id).await;
+            }
+            self.remove_orphans(|placement| placement.node != self.me().id || is_dropped(placement.group)).await;
+            let next_drop = self.catalog.state.until(|catalog| (catalog.drops() != drops).then_some(()));
+            _ = tokio::time::timeout(REPAIR_EVERY, next_drop).await;
+        }
+    }
+
+    async fn remove_stored(&self, id: GroupId) {
+        if let Err(error) = self.node.store.remove_group(id.0).await {
+            tracing::error!(group = %id, %error, "cannot remove a deleted policy's log");
+        }
+    }
+
+    /// Placements of deleted policies, and of the node that this one replaced.
+    async fn remove_orphans(&self, is_orphan: impl Fn(&PlacementId) -> bool) {
+        let mut placements: BTreeSet<_> = self.guard.placements().into_iter().collect();
+        for (runtime, _) in self.runtimes.values() {
+            // A runtime that does not answer is asked again at the next repair.
+            placements.extend(runtime.placements().await.unwrap_or_default());
+        }
+        for placement in placements.into_iter().filter(is_orphan) {
+            let token = self.guard.armed(placement).map_or_else(Token::default, |armed| armed.token);
+            let removal = async {
+                self.guard.end(placement, token).await;
+                self.remove_prepared(placement, None).await?;
+                anyhow::Ok(self.guard.forget(placement)?)
+            };
+            if let Err(error) =
+                tokio::time::timeout(REPAIR_EVERY, removal).await.unwrap_or_else(|late| Err(late.into()))
+            {
+                tracing::warn!(%placement, %error, "cannot remove a leftover copy yet");
+            }
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Answering other nodes.
+
+use std::sync::Arc;
+
+use tenure_client::types::{EventPage, RaftLog};
+use tenure_lease::{GroupId, NodeId};
+
+use super::question::Query;
+use super::route::LONGEST_QUESTION;
+use super::{Agent, Answer, Question};
+use crate::group::{Command, Instance};
+use crate::peer::{Inbox, Message, Reply, Request};
+
+impl Inbox for Agent {
+    fn admits(&self, node: NodeId) -> Result<(), String> {
+        if self.catalog.state.read(|catalog| catalog.is_removed(node)) {
+            return Err("this node has been removed from the cluster or replaced; \
+                        to take the name back, run `tenure join --replace` with a new token"
+                .into());
+        }
+        Ok(())
+    }
+
+    fn connected(&self, node: NodeId) {
+        self.node.presence.connected(node);
+    }
+
+    fn deliver(self: Arc<Self>, from: NodeId, message: &[u8]) {
+        if self.admits(from).is_err() {
+            return;
+        }
+        let peers = &self.node.peers;
+        match tenure_raft_store::decode(message) {
+            Ok(Message::Ping(incarnation, sent)) => {
+                _ = peers.send(from, &Message::Pong(incarnation, sent, self.own_vitals()))
+            }
+            Ok(Message::Pong(incarnation, sent, vitals)) if incarnation == peers.incarnation => {
+                self.node.presence.pong(from, sent, vitals);
+            }
+            Ok(Message::Pong(..)) => {}
+            Ok(Message::Reply(id, reply)) => peers.replied(from, id, reply),
+            Ok(Message::Request(id, request)) => {
+                tokio::spawn(async move {
+                    let reply = tokio::time::timeout(LONGEST_QUESTION, self.reply(from, request)).await;
+                    self.node.peers.send(from, &Message::Reply(id, reply.ok().flatten().unwrap_or(Reply::Cannot)));
+                });
+            }
+            Err(error) => tracing::warn!(%from, %error, "dropped a message that cannot be read"),
+        }
+    }
+}
+
+impl Agent {
+    async fn reply(self: &Arc<Self>, from: NodeId, request: Request) -> Option<Reply> {
+        match request {
+            Request::Raft(group, call) if call.speaker() == from => {
+                let instance = match group {
+                    GroupId::CATALOG => self.catalog.started().await,
+                    // Being called is how a node learns that it has been added to a group.
+                    _ => self.ensure_policy(group)?.started().await,
+                };
+                instance.serve(call).await.map(Reply::Raft)
+            }
+            Request::Ask(group, question) if may_ask(from, &question) => {
+                self.answer_or_forward(group, question).await.map(Reply::Answer)
+            }
+            Request::Forwarded(group, question) if self.may_forward(from, group, &question) => {
+                self.answer(group, question).await.map(Reply::Answer)
+            }
+            _ => None,
+        }
+    }
+
+    /// Only a member of the group is trusted to have checked who was speaking.
+    fn may_forward(&self, from: NodeId, group: GroupId, question: &Question) -> bool {
+        let is_member = self.instance(group).is_some_and(|instance| instance.has_member(from));
+        may_ask(speaker(question).filter(|_| is_member).unwrap_or(from), question)
+    }
+
+    pub(super) async fn answer(&self, group: GroupId, question: Question) -> Option<Answer> {
+        let instance = self.instance(group)?;
+        match question {
+            Question::Propose(command) => instance.propose(command).await.map(Answer::Outcome),
+            Question::Fresh(query) if instance.confirm_leadership().await => {
+                self.read(&instance, group, query, false).await
+            }
+            Question::Fresh(_) => None,
+            Question::Stale(query) => self.read(&instance, group, query, true).await,
+        }
+    }
+
+    async fn read(&self, instance: &Instance, group: GroupId, query: Query, stale: bool) -> Option<Answer> {
+        Some(match query {
+            Query::AppliedIndex => Answer::AppliedIndex(self.catalog.state.read(|catalog| catalog.index)),
+            Query::Status => {
+                Answer::Status(self.status_of(&*self.policy(group)?, &instance.voters(), stale).map(Box::new))
+            }
+            Query::Preview(settings, candidates) => {
+                let preview = |state: &_| self.preview(state, &instance.voters(), &settings, &candidates);
+                Answer::Preview(self.policy(group)?.state.read(|state| preview(state)))
+            }
+            Query::Events { after } => Answer::Events(self.policy(group)?.state.read(|state| {
+                let events = state.events().after(after)?.cloned().collect();
+                let cursor = state.events().last_id().max(after.unwrap_or(0));
+                Ok(EventPage { events, cursor, group_id: group.0, stale })
+            })),
+            Query::Raft => Answer::Raft(instance.status()),
+            Query::Log { from, limit } => {
+                let log = instance.read_log(from, limit.min(RaftLog::MAX_LIMIT)).await;
+                Answer::Log(log.inspect_err(|error| tracing::error!(%group, %error, "cannot read the log")).ok()?)
+            }
+        })
+    }
+}
+
+fn speaker(question: &Question) -> Option<NodeId> {
+    let Question::Propose(Command::Policy(proposal)) = question else { return None };
+    proposal.command.speaker().map(|node| node.id)
+}
+
+/// A node speaks only for itself, and only a leader's own timer takes a slot away.
+fn may_ask(from: NodeId, question: &Question) -> bool {
+    use tenure_lease::Command::{Expire, Grant};
+    let takes_slot = matches!(question, Question::Propose(Command::Policy(proposal))
+        if matches!(proposal.command, Grant { .. } | Expire { .. }));
+    !takes_slot && speaker(question).is_none_or(|speaker| speaker == from)
+}

@@ -1,0 +1,196 @@
+//! One holding, from its claim to its release: the I/O around [`Holding`].
+//!
+//! Renewing and running the copy go on side by side, so nothing that dockerd does can delay a renewal.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use parking_lot::Mutex;
+use tenure_lease::audit::EndReason;
+use tenure_lease::{Command, Deadline, Holding, Moment, Outcome, Rejection, Restarts, Slot, Stamp, Timing, Token};
+use tokio::sync::watch;
+
+use super::placement::Placement;
+use super::route::Reach;
+use super::{Question, Stop};
+use crate::runtime::{Armed, GuardError};
+
+pub(super) struct Tenure<'a> {
+    pub placement: &'a Placement<'a>,
+    pub slot: Slot,
+    pub token: Token,
+    holding: watch::Sender<Holding>,
+    /// The deadline that the watchdog has. `None` until it is first given one.
+    watchdog_has: Mutex<Option<Deadline>>,
+    /// The group has said that the token is not current, so there is nothing left to renew.
+    is_superseded: AtomicBool,
+}
+
+impl<'a> Tenure<'a> {
+    pub fn new(placement: &'a Placement<'a>, holding: Holding) -> Self {
+        Self {
+            placement,
+            slot: holding.slot(),
+            token: holding.token(),
+            watchdog_has: Mutex::new(holding.deadline()),
+            holding: watch::Sender::new(holding),
+            is_superseded: AtomicBool::new(false),
+        }
+    }
+
+    pub async fn run(&self, restarts: &mut Restarts) {
+        let (agent, group) = (self.placement.agent, self.placement.policy.id);
+        let mut ready_for_exit = Some(agent.holdings.token());
+        let reason = tokio::select! {
+            biased;
+            never = self.renew(|| ready_for_exit = None) => never,
+            reason = self.run_until_gone(restarts) => reason,
+        };
+        let was_claimed = self.holding.borrow().deadline().is_some();
+        if was_claimed || !self.is_superseded.load(Ordering::Relaxed) {
+            tracing::info!(%group, token = %self.token, %reason, "the copy is gone; releasing the slot");
+            let (node, slot, token) = (agent.me().clone(), self.slot, self.token);
+            agent.commit(group, Command::Release { node, slot, token, reason }).await;
+        }
+    }
+
+    /// Returns only when the copy is gone and can never start again under this token.
+    async fn run_until_gone(&self, restarts: &mut Restarts) -> EndReason {
+        let (guard, id) = (&self.placement.agent.guard, self.placement.id);
+        let reason = tokio::select! {
+            biased;
+            reason = self.until(Holding::ended) => {
+                if self.holding.borrow().deadline().is_some() {
+                    tracing::warn!(group = %id.group, token = %self.token, %reason, "fencing");
+                }
+                reason
+            }
+            reason = self.keep_copy_running(restarts) => reason,
+        };
+        self.update(|holding, now| holding.end(reason, now));
+        if guard.is_occupied(id) {
+            guard.terminate(id);
+            tokio::select! { biased; () = self.kill_time() => {} () = guard.vacated(id) => {} }
+        }
+        self.placement.clear(self.token).await;
+        reason
+    }
+
+    /// The agent keeps the watchdog's deadline too, in case that is the one that hangs.
+    async fn kill_time(&self) {
+        let clock = &self.placement.agent.node.clock;
+        let mut changes = self.holding.subscribe();
+        loop {
+            let kill_at = changes.borrow_and_update().deadline().map(|deadline| deadline.kill_at);
+            let Some(kill_at) = kill_at.filter(|&kill_at| clock.now() < kill_at) else { return };
+            tokio::select! { biased; _ = changes.changed() => {} () = clock.sleep_until(kill_at) => {} }
+        }
+    }
+
+    async fn until<T>(&self, look: impl Fn(&Holding) -> Option<T>) -> T {
+        let mut changes = self.holding.subscribe();
+        loop {
+            if let Some(found) = look(&changes.borrow_and_update()) {
+                return found;
+            }
+            _ = changes.changed().await;
+        }
+    }
+
+    /// Waits for a renewal committed by this very process, then for the watchdog. Only then may a copy start.
+    pub async fn arm(&self) -> Result<(), GuardError> {
+        let deadline = self.until(|holding| holding.deadline().filter(|_| holding.is_confirmed())).await;
+        *self.watchdog_has.lock() = Some(deadline);
+        self.placement.agent.guard.arm(self.placement.id, Armed { slot: self.slot, token: self.token, deadline }).await
+    }
+
+    /// Changes the holding, and passes its deadline to the watchdog before anybody can rely on it.
+    fn update<T>(&self, change: impl FnOnce(&mut Holding, Moment) -> T) -> T {
+        let Placement { agent, id, .. } = self.placement;
+        let mut result = None;
+        self.holding.send_modify(|holding| {
+            let now = agent.node.clock.now();
+            holding.check(now);
+            result = Some(change(holding, now));
+            let mut watchdog_has = self.watchdog_has.lock();
+            let Some(deadline) = holding.deadline().filter(|new| watchdog_has.is_some_and(|old| old != *new)) else {
+                return;
+            };
+            match agent.guard.set_deadline(*id, self.token, deadline) {
+                Ok(()) => *watchdog_has = Some(deadline),
+                Err(GuardError::Ended(_)) => holding.end(EndReason::LeaseExpired, now),
+                Err(error) => tracing::error!(placement = %id, %error, "the watchdog keeps its earlier deadline"),
+            }
+        });
+        result.expect("send_modify calls its closure")
+    }
+
+    async fn renew(&self, mut ready_for_exit: impl FnMut()) -> ! {
+        let Placement { agent, policy, id, .. } = self.placement;
+        let mut replies = FuturesUnordered::new();
+        let mut freezes = agent.node.presence.freezes();
+        let mut changes = policy.state.changes();
+        let mut stopping = agent.stopping.subscribe();
+        let mut restart_deadline: Option<Deadline> = None;
+        loop {
+            let timing = self.placement.timing();
+            if policy.state.read(|state| state.has_ended(self.token)) {
+                self.superseded();
+            }
+            let stop = *stopping.borrow_and_update();
+            let (renewal, wake_at) = self.update(|holding, now| {
+                holding.retime(timing, now);
+                if agent.guard.watchdog_silence() >= Timing::WATCHDOG_LOST_AFTER {
+                    holding.end(EndReason::WatchdogLost, now);
+                }
+                if let (Some(Stop::Restart(grace)), None, None) = (stop, restart_deadline, holding.ended()) {
+                    // With no copy running there is nothing to keep, and a longer lease would only prolong the outage.
+                    let grace = if agent.guard.is_occupied(*id) { grace } else { timing.ttl() };
+                    restart_deadline = Some(holding.extend_for_restart(grace, now));
+                }
+                let reach = if holding.is_retrying() { Reach::Voters } else { Reach::LastWay };
+                let renewal =
+                    (now >= holding.renewal_due()).then(|| (holding.renew(now, agent.node.peers.stamp()), reach, now));
+                (renewal, holding.wake_at())
+            });
+            let watchdog_has = *self.watchdog_has.lock();
+            if restart_deadline.zip(watchdog_has).is_some_and(|(wanted, has)| has.term_at >= wanted.term_at) {
+                ready_for_exit();
+            }
+            if let Some((renewal, reach, reading)) = renewal.filter(|_| !self.is_superseded.load(Ordering::Relaxed)) {
+                // A renewal must not let the voters act sooner than the watchdog would, should it have refused.
+                if watchdog_has.is_none_or(|has| has.kill_at <= Timing::new(renewal.ttl).deadline(reading).kill_at) {
+                    let question =
+                        Question::Propose(agent.proposal(Command::Renew { node: agent.me().clone(), renewal }));
+                    replies.push(async move { (renewal.stamp, agent.try_ask(policy.id, &question, reach).await) });
+                }
+            }
+            // Long leases must not make a lost watchdog slow to notice, nor a suspend.
+            let wake_at = wake_at.min(agent.node.clock.now() + Timing::DEFAULT.renew_every());
+            tokio::select! {
+                biased;
+                Ok(lost) = freezes.recv() => self.update(|holding, now| holding.frozen(lost, now)),
+                Some((stamp, answer)) = replies.next() => {
+                    self.answered(stamp, answer.and_then(super::Answer::into_policy_outcome));
+                }
+                () = changes.next() => {}
+                _ = stopping.changed() => {}
+                () = agent.node.clock.sleep_until(wake_at) => {}
+            }
+        }
+    }
+
+    fn answered(&self, stamp: Stamp, outcome: Option<Outcome>) {
+        match outcome {
+            Some(Ok(_)) => self.update(|holding, now| holding.accepted(stamp, now)),
+            Some(Err(Rejection::NotHolder(_))) => self.superseded(),
+            Some(Err(_)) | None => {}
+        }
+    }
+
+    fn superseded(&self) {
+        self.is_superseded.store(true, Ordering::Relaxed);
+        self.update(|holding, now| holding.end(EndReason::Superseded, now));
+    }
+}

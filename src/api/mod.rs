@@ -1,0 +1,171 @@
+//! The REST API. Handlers only translate: what they do is in [`crate::agent`].
+
+mod problem;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::connect_info::{ConnectInfo, Connected};
+use axum::extract::rejection::{BytesRejection, QueryRejection};
+use axum::extract::{DefaultBodyLimit, Path, Query, State};
+use axum::http::StatusCode;
+use axum::routing::{get, post};
+use axum::serve::IncomingStream;
+use axum::{Json, Router};
+use bytes::Bytes;
+use rustls::pki_types::CertificateDer;
+use serde::Deserialize;
+use tenure_client::types::{
+    Applied, EventPage, JoinToken, JoinTokenRequest, NodeList, Policy, PolicyList, RaftLog, RaftStatus,
+};
+use tenure_lease::Span;
+use tenure_lease::settings::{Invalid, MAX_POLICY_BYTES, Settings};
+use tokio::net::UnixListener;
+
+use crate::agent::Agent;
+use crate::daemon::Invitation;
+use problem::{Failure, json_body};
+
+const DEFAULT_JOIN_TOKEN_TTL: Duration = Duration::from_secs(3600);
+const LONGEST_JOIN_TOKEN_TTL: Duration = Duration::from_secs(30 * 24 * 3600);
+
+pub struct Api {
+    pub agent: Arc<Agent>,
+    pub authority: CertificateDer<'static>,
+}
+
+type Reply<T> = Result<Json<T>, Failure>;
+type Shared = State<Arc<Api>>;
+type Params<T> = Result<Query<T>, QueryRejection>;
+type Body = Result<Bytes, BytesRejection>;
+
+/// Who is asking, for the audit events.
+#[derive(Clone)]
+struct Caller(String);
+
+impl Connected<IncomingStream<'_, UnixListener>> for Caller {
+    fn connect_info(stream: IncomingStream<'_, UnixListener>) -> Self {
+        Self(stream.io().peer_cred().map_or_else(|_| "a local user".to_owned(), |user| format!("uid {}", user.uid())))
+    }
+}
+
+impl Api {
+    /// The socket's permissions are the only check: whoever can open it is an admin.
+    pub async fn serve_local(self, socket: UnixListener) -> std::io::Result<()> {
+        axum::serve(socket, self.router().into_make_service_with_connect_info::<Caller>()).await
+    }
+
+    fn router(self) -> Router {
+        Router::new()
+            .route("/v1/policies", get(policies))
+            .route("/v1/policies/{name}", get(policy).put(apply).delete(delete))
+            .route("/v1/policies/{name}/events", get(events))
+            .route("/v1/policies/{name}/raft", get(raft_status))
+            .route("/v1/policies/{name}/raft/log", get(raft_log))
+            .route("/v1/nodes", get(nodes))
+            .route("/v1/join-tokens", post(create_join_token))
+            .fallback(problem::no_such_path)
+            .method_not_allowed_fallback(problem::no_such_method)
+            .layer(DefaultBodyLimit::max(MAX_POLICY_BYTES))
+            .with_state(Arc::new(self))
+    }
+
+    fn actor(&self, Caller(caller): &Caller) -> String {
+        format!("{caller} on {}", self.agent.me())
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct ReadParams {
+    stale: bool,
+}
+
+async fn policies(State(api): Shared, params: Params<ReadParams>) -> Reply<PolicyList> {
+    Ok(Json(api.agent.statuses(params?.stale).await?))
+}
+
+async fn policy(State(api): Shared, Path(name): Path<String>, params: Params<ReadParams>) -> Reply<Policy> {
+    Ok(Json(api.agent.status(&name, params?.stale).await?))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct ApplyParams {
+    dry_run: bool,
+}
+
+async fn apply(
+    State(api): Shared,
+    ConnectInfo(caller): ConnectInfo<Caller>,
+    Path(name): Path<String>,
+    params: Params<ApplyParams>,
+    body: Body,
+) -> Reply<Applied> {
+    let settings: Settings = json_body(&body?)?;
+    if settings.name != name {
+        return Err(Invalid::at(
+            "/name",
+            format!("the body is for policy {:?}, and the path for {name:?}", settings.name),
+        )
+        .into());
+    }
+    Ok(Json(api.agent.apply(settings, params?.dry_run, &api.actor(&caller)).await?))
+}
+
+async fn delete(
+    State(api): Shared,
+    ConnectInfo(caller): ConnectInfo<Caller>,
+    Path(name): Path<String>,
+) -> Result<StatusCode, Failure> {
+    api.agent.delete(&name, &api.actor(&caller)).await?;
+    Ok(StatusCode::ACCEPTED)
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct EventParams {
+    after: Option<u64>,
+    stale: bool,
+}
+
+async fn events(State(api): Shared, Path(name): Path<String>, params: Params<EventParams>) -> Reply<EventPage> {
+    let Query(EventParams { after, stale }) = params?;
+    Ok(Json(api.agent.events(&name, after, stale).await?))
+}
+
+async fn raft_status(State(api): Shared, Path(name): Path<String>) -> Reply<RaftStatus> {
+    Ok(Json(api.agent.raft_status(&name).await?))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct LogParams {
+    from: Option<u64>,
+    limit: Option<u64>,
+}
+
+async fn raft_log(State(api): Shared, Path(name): Path<String>, params: Params<LogParams>) -> Reply<RaftLog> {
+    let Query(LogParams { from, limit }) = params?;
+    let limit = limit.unwrap_or(RaftLog::DEFAULT_LIMIT);
+    if limit > RaftLog::MAX_LIMIT {
+        return Err(Failure::bad_request(format!("the limit may be at most {}; page with `from`", RaftLog::MAX_LIMIT)));
+    }
+    Ok(Json(api.agent.raft_log(&name, from, limit).await?))
+}
+
+async fn nodes(State(api): Shared) -> Json<NodeList> {
+    Json(NodeList { nodes: api.agent.nodes() })
+}
+
+async fn create_join_token(State(api): Shared, body: Body) -> Reply<JoinToken> {
+    let body = body?;
+    let request: JoinTokenRequest = if body.is_empty() { JoinTokenRequest::default() } else { json_body(&body)? };
+    let ttl = request.ttl.map_or(DEFAULT_JOIN_TOKEN_TTL, |ttl| ttl.0);
+    if ttl.is_zero() || ttl > LONGEST_JOIN_TOKEN_TTL {
+        let longest = Span(LONGEST_JOIN_TOKEN_TTL);
+        return Err(Invalid::at("/ttl", format!("a join token's ttl must be above zero and at most {longest}")).into());
+    }
+    let (token, expires_at) = Invitation::issue(&api.agent, &api.authority, ttl).await?;
+    Ok(Json(JoinToken { token, expires_at }))
+}

@@ -1,0 +1,100 @@
+//! Every error as an RFC 9457 problem document.
+
+use axum::Json;
+use axum::extract::rejection::{BytesRejection, QueryRejection};
+use axum::http::{Method, StatusCode, Uri, header};
+use axum::response::{IntoResponse, Response};
+use serde::de::DeserializeOwned;
+use serde_path_to_error::Segment;
+use tenure_client::types::Problem;
+use tenure_lease::settings::{Invalid, MAX_POLICY_BYTES};
+
+use crate::agent::AdminError;
+
+pub struct Failure {
+    status: StatusCode,
+    code: &'static str,
+    detail: String,
+    pointer: Option<String>,
+}
+
+impl Failure {
+    fn new(status: StatusCode, code: &'static str, detail: String) -> Self {
+        Self { status, code, detail, pointer: None }
+    }
+
+    pub fn bad_request(detail: String) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "invalid", detail)
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let problem = Problem {
+            kind: format!("urn:tenure:{}", self.code),
+            title: self.status.canonical_reason().unwrap_or_default().to_owned(),
+            status: self.status.as_u16(),
+            detail: self.detail,
+            pointer: self.pointer,
+        };
+        (self.status, [(header::CONTENT_TYPE, "application/problem+json")], Json(problem)).into_response()
+    }
+}
+
+impl From<Invalid> for Failure {
+    fn from(Invalid { pointer, message }: Invalid) -> Self {
+        Self { pointer: Some(pointer), ..Self::new(StatusCode::UNPROCESSABLE_ENTITY, "invalid", message) }
+    }
+}
+
+impl From<AdminError> for Failure {
+    fn from(error: AdminError) -> Self {
+        let (status, code) = match error {
+            AdminError::Invalid(invalid) => return invalid.into(),
+            AdminError::NotFound(_) => (StatusCode::NOT_FOUND, "not_found"),
+            AdminError::Conflict(_) => (StatusCode::CONFLICT, "conflict"),
+            AdminError::CursorTooOld(_) => (StatusCode::GONE, "cursor_too_old"),
+            AdminError::NoQuorum(_) => (StatusCode::SERVICE_UNAVAILABLE, "no_quorum"),
+        };
+        Self::new(status, code, error.to_string())
+    }
+}
+
+impl From<QueryRejection> for Failure {
+    fn from(rejection: QueryRejection) -> Self {
+        Self::bad_request(rejection.body_text())
+    }
+}
+
+impl From<BytesRejection> for Failure {
+    fn from(rejection: BytesRejection) -> Self {
+        if rejection.status() != StatusCode::PAYLOAD_TOO_LARGE {
+            return Self::bad_request(rejection.body_text());
+        }
+        Self::new(rejection.status(), "too_large", format!("a request may have {} KiB", MAX_POLICY_BYTES / 1024))
+    }
+}
+
+pub async fn no_such_path(uri: Uri) -> Failure {
+    Failure::new(StatusCode::NOT_FOUND, "not_found", format!("the API has no {}", uri.path()))
+}
+
+pub async fn no_such_method(method: Method, uri: Uri) -> Failure {
+    Failure::new(StatusCode::METHOD_NOT_ALLOWED, "invalid", format!("{} does not take {method}", uri.path()))
+}
+
+pub fn json_body<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
+    let value: serde_json::Value =
+        serde_json::from_slice(body).map_err(|error| Failure::bad_request(format!("the body is not JSON: {error}")))?;
+    serde_path_to_error::deserialize(value).map_err(|error| {
+        let step = |segment: &Segment| match segment {
+            Segment::Seq { index } => format!("/{index}"),
+            other => format!("/{}", other.to_string().replace('~', "~0").replace('/', "~1")),
+        };
+        let pointer: String = error.path().iter().map(step).collect();
+        // serde quotes the offending value, and one under `env` may be a secret.
+        let is_env = error.path().iter().any(|segment| matches!(segment, Segment::Map { key } if key == "env"));
+        Invalid::at(pointer, if is_env { "env maps names to strings".to_owned() } else { error.inner().to_string() })
+            .into()
+    })
+}

@@ -1,0 +1,81 @@
+//! The entries of the catalog's log, and its answers.
+
+use derive_more::Display;
+use serde::{Deserialize, Serialize};
+use tenure_lease::{GroupId, NodeId, Token, WallTime};
+
+use super::PolicyRecord;
+
+/// A SHA-256 in hex. The catalog reaches every node, so it holds these and never a secret itself.
+#[derive(Clone, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Fingerprint(String);
+
+impl Fingerprint {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self(hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes)))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Applicant {
+    pub name: String,
+    pub address: String,
+    pub host_id: String,
+    pub host_id_is_explicit: bool,
+    /// Of its public key.
+    pub key: Fingerprint,
+    /// It takes the place of the node of this name, which has lost its data.
+    pub replaces: bool,
+}
+
+#[derive(Clone, Debug, Display, PartialEq, Serialize, Deserialize)]
+pub enum Command {
+    #[display("{} founds the cluster", _0.name)]
+    Found(Applicant),
+    #[display("a join token is made, valid until {expires_at}")]
+    OfferJoin { secret: Fingerprint, at: WallTime, expires_at: WallTime },
+    #[display("{} asks to join", applicant.name)]
+    Admit { secret: Fingerprint, at: WallTime, applicant: Applicant },
+    /// `drops_seen` keeps a late duplicate from bringing a deleted policy back.
+    #[display("policy {} is created", record.name)]
+    CreatePolicy { record: PolicyRecord, drops_seen: u64 },
+    #[display("group {group} is dropped after token {last_token}")]
+    DropPolicy { group: GroupId, last_token: Token },
+}
+
+pub type Outcome = Result<Done, Refusal>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Done {
+    Recorded,
+    Admitted(NodeId),
+    Created(GroupId),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+pub enum Refusal {
+    #[error("the join token is unknown to this cluster, or has expired; make a new one with `tenure token create`")]
+    UnknownJoinToken,
+    #[error("the join token was already used by node {0}; make a new one with `tenure token create`")]
+    UsedJoinToken(String),
+    #[error("the join token expired at {0:.0}; make a new one with `tenure token create`")]
+    ExpiredJoinToken(WallTime),
+    #[error("there are already {0} join tokens; wait for some to expire")]
+    TooManyJoinTokens(usize),
+    #[error("the cluster already has a node named {0}; choose another name, or add --replace if it lost its data")]
+    NameTaken(String),
+    #[error("the cluster has no node named {0} to replace; leave out --replace")]
+    NothingToReplace(String),
+    #[error("the address {address} is already advertised by node {by}")]
+    AddressTaken { address: String, by: String },
+    #[error(
+        "this machine has the same machine id as node {0}, as cloned VMs do; \
+         name the physical host with --host-id, giving the same value as {0}'s only if they share one"
+    )]
+    SameHostId(String),
+    #[error("the cluster already has {0} policies, which is the limit")]
+    TooManyPolicies(usize),
+    #[error("the catalog changed in the meantime; try again")]
+    Outdated,
+}

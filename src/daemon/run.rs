@@ -1,0 +1,155 @@
+//! `tenure agent`: puts a node together from its real parts, and runs it until it is told to stop.
+
+use std::io::IsTerminal;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use tenure_lease::settings::RuntimeKind;
+use tenure_lease::{Span, Timing};
+use tenure_raft_store::{OpenError, Store};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::EnvFilter;
+
+use super::address::listen;
+use super::data_dir::DataDir;
+use super::listener::Port;
+use crate::agent::{Agent, Parts, Stop};
+use crate::api::Api;
+use crate::clock::SystemClock;
+use crate::peer::Inbox;
+use crate::peer::link::Links;
+use crate::peer::tls::Tls;
+use crate::runtime::{Host, HostOptions};
+
+/// openraft reports every failed call to a peer that is down, several times a second.
+const DEFAULT_LOG: &str = "info,openraft=off";
+
+#[derive(clap::Args, Clone, Debug)]
+pub struct AgentOptions {
+    /// What this node may run; `none` makes a node that only votes
+    #[arg(long, env = "TENURE_RUNTIME", value_delimiter = ',', default_value = "docker", ignore_case = true)]
+    runtime: Vec<RuntimeChoice>,
+    /// The address to listen on [default: the advertised port]
+    #[arg(long, env = "TENURE_LISTEN", value_name = "IP:PORT")]
+    listen: Option<SocketAddr>,
+    /// How long copies keep their slots after SIGTERM, so that a restart moves nothing (at most 5m)
+    #[arg(long, default_value = "30s", value_parser = restart_grace)]
+    restart_grace: Duration,
+    /// Move a policy's Raft leadership to the node that holds its slot
+    #[arg(long, default_value_t = true, action = clap::ArgAction::Set, value_name = "BOOL")]
+    leader_follows_holder: bool,
+    #[command(flatten)]
+    host: HostOptions,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq)]
+enum RuntimeChoice {
+    Docker,
+    Process,
+    None,
+}
+
+fn restart_grace(text: &str) -> Result<Duration, String> {
+    let Span(grace) = text.to_owned().try_into()?;
+    if grace > Timing::MAX_TTL { Err(format!("it may be at most {}", Span(Timing::MAX_TTL))) } else { Ok(grace) }
+}
+
+impl AgentOptions {
+    fn runtimes(&self) -> anyhow::Result<Vec<RuntimeKind>> {
+        if self.runtime.contains(&RuntimeChoice::None) && self.runtime.len() > 1 {
+            bail!("--runtime none cannot be combined with another runtime");
+        }
+        let kinds = [(RuntimeChoice::Docker, RuntimeKind::Docker), (RuntimeChoice::Process, RuntimeKind::Process)];
+        Ok(kinds.into_iter().filter(|(choice, _)| self.runtime.contains(choice)).map(|(_, kind)| kind).collect())
+    }
+}
+
+pub fn run(path: &Path, options: &AgentOptions) -> anyhow::Result<()> {
+    let dir = DataDir::open(path)?;
+    let _log = start_logging()?;
+    // Each running copy is watched through a descriptor, and the usual soft limit is 1024.
+    let limit = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit })?;
+
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let result = runtime.block_on(serve(&dir, path, options));
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    result
+}
+
+/// Through a thread that drops lines, since a log on a stalled disk must not stall a renewal.
+fn start_logging() -> anyhow::Result<WorkerGuard> {
+    let filter = std::env::var("TENURE_LOG").unwrap_or_else(|_| DEFAULT_LOG.to_owned());
+    let filter = EnvFilter::try_new(&filter).with_context(|| format!("TENURE_LOG={filter:?} is not a log filter"))?;
+    let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(4096).finish(std::io::stderr());
+    let format = tracing_subscriber::fmt().with_target(false).with_ansi(std::io::stderr().is_terminal());
+    format.with_env_filter(filter).with_writer(writer).init();
+    Ok(guard)
+}
+
+async fn serve(dir: &DataDir, path: &Path, options: &AgentOptions) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (identity, kinds) = (dir.identity()?, options.runtimes()?);
+    let authority = CertificateDer::from_pem_slice(identity.authority.as_bytes()).context("the CA's certificate")?;
+    let tls = Tls::new(authority.clone(), &identity.certificate, &identity.key)?;
+    let address = options.listen.unwrap_or_else(|| identity.address.default_listen());
+    let listener = listen(address)?;
+    let disk = dir.open_store().map_err(|error| match error {
+        OpenError::Missing { .. } | OpenError::Corrupt { .. } => anyhow::anyhow!(
+            "{error}. Node {0} cannot vote without its data; take its place again with \
+             `tenure join --replace --name {0} --advertise {1} TOKEN`",
+            identity.node,
+            identity.address
+        ),
+        other => other.into(),
+    })?;
+    let host = Host::open(path, &identity.cluster_id, &identity.node.name, &kinds, &options.host).await?;
+    let socket = dir.bind_socket()?;
+
+    let links = Links::new(tls.clone());
+    let agent = Agent::open(Parts {
+        me: identity.node.clone(),
+        clock: Arc::new(SystemClock),
+        network: links.clone(),
+        store: Store::new(Arc::new(disk)),
+        guard: host.guard.clone(),
+        runtimes: host.runtimes.clone(),
+        seeds: identity.seeds.clone(),
+        leader_follows_holder: options.leader_follows_holder,
+    })
+    .await?;
+    links.deliver_to(Arc::downgrade(&agent) as Weak<dyn Inbox>);
+    tracing::info!(node = %identity.node, id = %identity.node.id, %address, runtimes = ?kinds, "the agent has started");
+
+    let api = Api { agent: agent.clone(), authority };
+    let port = Port { acceptor: tls.acceptor, links, agent: agent.clone(), identity };
+    let stopped = async {
+        tokio::select! { _ = terminate.recv() => {} _ = interrupt.recv() => {} }
+        let stop =
+            if host_is_shutting_down().await { Stop::HostShutdown } else { Stop::Restart(options.restart_grace) };
+        tracing::info!(?stop, "stopping");
+        agent.stop(stop).await;
+    };
+    let result = tokio::select! {
+        error = agent.run() => Err(error).context("cannot read the store"),
+        never = port.serve(listener) => never,
+        ended = api.serve_local(socket) => ended.context("the API stopped"),
+        () = stopped => Ok(()),
+    };
+    dir.remove_socket();
+    result
+}
+
+/// Only systemd can say. Elsewhere a shutdown looks like a restart, and the slots move after the restart grace.
+async fn host_is_shutting_down() -> bool {
+    let asking = tokio::process::Command::new("systemctl").arg("is-system-running").kill_on_drop(true).output();
+    let answer = tokio::time::timeout(Duration::from_millis(500), asking).await;
+    matches!(answer, Ok(Ok(output)) if output.stdout.trim_ascii() == b"stopping")
+}

@@ -1,0 +1,141 @@
+//! `tenure init` and `tenure join`: making a node.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow, bail};
+use rcgen::{KeyPair, PublicKeyData};
+use tenure_lease::settings::check_name;
+use tenure_raft_store::Store;
+
+use super::address::Address;
+use super::authority::{Authority, new_key};
+use super::data_dir::{DataDir, Identity};
+use super::enrollment::{Invitation, Welcome, check_host_id};
+use crate::agent::found_cluster;
+use crate::catalog::{Applicant, Fingerprint};
+use crate::clock::SystemClock;
+
+const MACHINE_ID: &str = "/etc/machine-id";
+
+#[derive(clap::Args, Clone, Debug)]
+pub struct NodeOptions {
+    /// This node's name, as policies will list it
+    #[arg(long)]
+    name: String,
+    /// Where other nodes reach this one: a DNS name or IP address, and a port (default 7400)
+    #[arg(long, value_name = "HOST:PORT")]
+    advertise: Address,
+    /// The physical host; nodes on one host share one vote [default: the machine id]
+    #[arg(long)]
+    host_id: Option<String>,
+}
+
+#[derive(clap::Args, Clone, Debug)]
+pub struct JoinOptions {
+    #[command(flatten)]
+    node: NodeOptions,
+    /// Take the place of the node of this name, which has lost its data and is not running
+    #[arg(long)]
+    replace: bool,
+    /// From `tenure token create`
+    #[arg(env = "TENURE_JOIN_TOKEN", hide_env_values = true)]
+    token: String,
+}
+
+impl NodeOptions {
+    fn applicant(&self, key: &KeyPair, replaces: bool) -> anyhow::Result<Applicant> {
+        check_name(&self.name).map_err(|error| anyhow!(error))?;
+        let host_id = match &self.host_id {
+            Some(given) => given.trim().to_owned(),
+            None => {
+                let id = std::fs::read_to_string(MACHINE_ID).ok().filter(|id| !id.trim().is_empty());
+                id.with_context(|| format!("{MACHINE_ID} is missing or empty; name this host with --host-id"))?
+                    .trim()
+                    .to_owned()
+            }
+        };
+        check_host_id(&host_id).map_err(|error| anyhow!(error))?;
+        Ok(Applicant {
+            name: self.name.clone(),
+            address: self.advertise.to_string(),
+            host_id,
+            host_id_is_explicit: self.host_id.is_some(),
+            key: Fingerprint::of(&key.subject_public_key_info()),
+            replaces,
+        })
+    }
+}
+
+fn require_no_node(dir: &DataDir, path: &Path) -> anyhow::Result<()> {
+    if dir.has_node() {
+        let name = dir.identity().map_or_else(|_| "a node".to_owned(), |identity| format!("node {}", identity.node));
+        bail!("{} already holds {name}; start it with `tenure agent`, or choose another --data-dir", path.display());
+    }
+    Ok(())
+}
+
+/// Returns what to tell the user.
+pub fn init(path: &Path, options: &NodeOptions) -> anyhow::Result<String> {
+    let (key, authority_key) = (new_key()?, new_key()?);
+    let founder = options.applicant(&key, false)?;
+    let dir = DataDir::create(path)?;
+    require_no_node(&dir, path)?;
+
+    let store = Store::new(Arc::new(dir.begin_node()?));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
+    let node = runtime.block_on(found_cluster(Arc::new(SystemClock), store, founder))?;
+    // Its tasks hold the store, which must be closed before its folder is moved.
+    drop(runtime);
+
+    let cluster_id = hex::encode(rand::random::<[u8; 8]>());
+    let (authority, authority_key) = (Authority::create(&cluster_id, &authority_key)?, authority_key.serialize_pem());
+    dir.finish_node(&Identity {
+        certificate: Authority::load(&authority, &authority_key)?.certify(&node, &key)?,
+        key: key.serialize_pem(),
+        authority,
+        authority_key: Some(authority_key),
+        address: options.advertise.clone(),
+        seeds: BTreeMap::new(),
+        cluster_id,
+        node,
+    })?;
+    Ok(format!(
+        "Made a cluster with node {} in {}.\nStart it with `tenure agent`, then let others in with `tenure token create`.",
+        options.name,
+        path.display()
+    ))
+}
+
+/// Returns what to tell the user.
+#[tokio::main(flavor = "current_thread")]
+pub async fn join(path: &Path, options: &JoinOptions) -> anyhow::Result<String> {
+    let invitation: Invitation = options.token.parse()?;
+    let key = new_key()?;
+    let applicant = options.node.applicant(&key, options.replace)?;
+    let dir = DataDir::create(path)?;
+    if !options.replace {
+        require_no_node(&dir, path)?;
+    } else if let Some(other) = dir.identity().ok().filter(|identity| identity.node.name != applicant.name) {
+        bail!("{} holds node {}, not {}; choose another --data-dir", path.display(), other.node, applicant.name);
+    }
+    // Before the token is spent, in case the directory cannot be written.
+    drop(dir.begin_node()?);
+
+    let Welcome { cluster_id, node, authority, certificate, seeds } = invitation.redeem(applicant, &key).await?;
+    let address = options.node.advertise.clone();
+    let identity = Identity {
+        cluster_id,
+        node,
+        address,
+        seeds,
+        authority,
+        authority_key: None,
+        certificate,
+        key: key.serialize_pem(),
+    };
+    let set_aside = dir.finish_node(&identity)?;
+    let old_data = set_aside.map(|path| format!("\nIts old data is in {}, and can be deleted.", path.display()));
+    Ok(format!("Node {} has joined. Start it with `tenure agent`.{}", identity.node, old_data.unwrap_or_default()))
+}

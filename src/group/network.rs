@@ -1,0 +1,179 @@
+//! Raft's calls, carried over the links that all groups share.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use openraft::errors::{NetworkError, RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::{Backoff, RPCOption};
+use openraft::raft::{
+    AppendEntriesRequest, AppendResult, SnapshotResponse, StreamAppendResult, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
+};
+use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf, VoteOf};
+use openraft::{AnyError, RaftNetworkFactory, RaftNetworkV2, Snapshot};
+use serde::{Deserialize, Serialize};
+use tenure_lease::{GroupId, NodeId, Timing};
+
+use super::Services;
+use super::types::{Member, Raft, Types};
+use crate::peer::{CallError, Reply, Request};
+
+const LONGEST_CALL: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum RaftCall {
+    Append(AppendEntriesRequest<Types>),
+    PreVote(VoteRequest<Types>),
+    Vote(VoteRequest<Types>),
+    Snapshot(VoteOf<Types>, SnapshotMetaOf<Types>, #[serde(with = "serde_bytes")] Vec<u8>),
+    TransferLeader(TransferLeaderRequest<Types>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum RaftReply {
+    Append(StreamAppendResult<Types>),
+    Vote(VoteResponse<Types>),
+    Snapshot(SnapshotResponse<Types>),
+    TransferLeader(TransferLeaderResponse<Types>),
+}
+
+impl RaftCall {
+    /// The leader or candidate in whose name the call is made.
+    pub fn speaker(&self) -> NodeId {
+        let vote = match self {
+            Self::Append(request) => &request.vote,
+            Self::PreVote(request) | Self::Vote(request) => &request.vote,
+            Self::Snapshot(vote, ..) => vote,
+            Self::TransferLeader(request) => request.from_leader(),
+        };
+        vote.leader_id.node_id
+    }
+
+    /// `None` if the Raft instance has stopped.
+    pub async fn serve(self, raft: &Raft) -> Option<RaftReply> {
+        Some(match self {
+            Self::Append(request) => RaftReply::Append(raft.append_entries(request).await.ok()?.map_err(Into::into)),
+            Self::PreVote(request) => RaftReply::Vote(raft.pre_vote(request).await.ok()?),
+            Self::Vote(request) => RaftReply::Vote(raft.vote(request).await.ok()?),
+            Self::Snapshot(vote, meta, snapshot) => {
+                RaftReply::Snapshot(raft.install_full_snapshot(vote, Snapshot { meta, snapshot }).await.ok()?)
+            }
+            Self::TransferLeader(request) => {
+                RaftReply::TransferLeader(raft.handle_transfer_leader(request).await.ok()?)
+            }
+        })
+    }
+}
+
+#[derive(Clone)]
+pub struct GroupNetwork {
+    pub services: Arc<Services>,
+    pub group: GroupId,
+    pub timing: Timing,
+}
+
+impl RaftNetworkFactory<Types> for GroupNetwork {
+    type Network = Client;
+
+    async fn new_client(&mut self, target: NodeId, _: &Member) -> Client {
+        Client { network: self.clone(), target, patience: self.timing.retry_every() }
+    }
+}
+
+pub struct Client {
+    network: GroupNetwork,
+    target: NodeId,
+    /// Grows with each timeout, so that a slow disk or a large batch gets through in the end.
+    patience: Duration,
+}
+
+impl Client {
+    async fn call<T>(&mut self, call: RaftCall, pick: fn(RaftReply) -> Option<T>) -> Result<T, RPCError<Types>> {
+        let GroupNetwork { services, group, timing } = &self.network;
+        let timeout = self.patience + 2 * services.presence.round_trip(self.target);
+        let reconnections = services.presence.reconnections(self.target);
+        let reply = tokio::select! {
+            biased;
+            reply = services.peers.call(self.target, Request::Raft(*group, call), timeout) => reply,
+            // The call may have died with the old link, and waiting longer would only stretch the blip.
+            () = reconnections.notified() => {
+                self.patience = timing.retry_every();
+                return Err(NetworkError::new(&AnyError::error("the link was replaced")).into());
+            }
+        };
+        self.patience = match reply {
+            Err(CallError::TimedOut) => (self.patience * 2).min(LONGEST_CALL),
+            _ => (self.patience / 2).max(timing.retry_every()),
+        };
+        let picked = match reply.map_err(|error| Unreachable::new(&error))? {
+            Reply::Raft(reply) => pick(reply),
+            _ => None,
+        };
+        Ok(picked.ok_or_else(|| Unreachable::new(&AnyError::error("the node is not running this group")))?)
+    }
+}
+
+fn vote_reply(reply: RaftReply) -> Option<VoteResponse<Types>> {
+    if let RaftReply::Vote(response) = reply { Some(response) } else { None }
+}
+
+impl RaftNetworkV2<Types> for Client {
+    type SnapshotData = Vec<u8>;
+
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Result<AppendResult<Types>, RPCError<Types>> {
+        let pick = |reply| if let RaftReply::Append(result) = reply { Some(result.map_err(Into::into)) } else { None };
+        self.call(RaftCall::Append(request), pick).await
+    }
+
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        // The voter has to reach its disk, and each round makes a new client that has learned no patience.
+        self.patience = self.network.timing.ttl();
+        self.call(RaftCall::Vote(request), vote_reply).await
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.patience = self.network.timing.election_max();
+        self.call(RaftCall::PreVote(request), vote_reply).await
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: VoteOf<Types>,
+        snapshot: SnapshotOf<Types, Vec<u8>>,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        self.patience = self.patience.max(self.network.timing.ttl());
+        let pick = |reply| if let RaftReply::Snapshot(response) = reply { Some(response) } else { None };
+        tokio::select! {
+            biased;
+            closed = cancel => Err(closed.into()),
+            response = self.call(RaftCall::Snapshot(vote, snapshot.meta, snapshot.snapshot), pick) => Ok(response?),
+        }
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        let pick = |reply| if let RaftReply::TransferLeader(response) = reply { Some(response) } else { None };
+        self.call(RaftCall::TransferLeader(request), pick).await
+    }
+
+    fn backoff(&self) -> Option<Backoff> {
+        Some(Backoff::new(std::iter::repeat(self.network.timing.retry_every() / 2)))
+    }
+}

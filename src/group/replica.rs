@@ -1,0 +1,161 @@
+//! This node's copy of a group's state, for the agent's tasks to read and wait on.
+//!
+//! It outlives the Raft instance that feeds it, which is restarted when the ttl changes. A new instance replays
+//! the log from its snapshot; what was applied before is skipped, so that readers never see time run backwards.
+
+use std::io;
+use std::sync::Arc;
+
+use openraft::type_config::alias::LogIdOf;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tenure_lease::{Arrivals, EntryId, Moment, PolicyState, Timing};
+use tenure_raft_store::Machine;
+use tokio::sync::watch;
+
+use super::types::{Command, Outcome, Types, entry_id};
+use crate::catalog::Catalog;
+use crate::clock::Clock;
+
+pub trait State: Default + Serialize + DeserializeOwned + Send + Sync + 'static {
+    /// `None` for a command of the other kind of group.
+    fn execute(&mut self, entry: EntryId, command: &Command) -> Option<Outcome>;
+    /// Whether nobody needs waking for this command.
+    fn is_quiet(&self, command: &Command) -> bool;
+    /// The entries whose arrival still matters.
+    fn timed_entries(&self) -> impl Iterator<Item = EntryId>;
+    fn timing(&self) -> Option<Timing>;
+}
+
+#[derive(Default, Serialize, Deserialize, derive_more::Deref)]
+pub struct Applied<S> {
+    #[deref]
+    state: S,
+    /// Of the last command applied. Entry 0 is always a membership.
+    pub index: u64,
+}
+
+pub struct Replica<S> {
+    clock: Arc<dyn Clock>,
+    applied: watch::Sender<Applied<S>>,
+    arrivals: Mutex<Arrivals>,
+}
+
+impl<S: State> Replica<S> {
+    pub fn new(clock: Arc<dyn Clock>) -> Self {
+        Self { clock, applied: watch::Sender::default(), arrivals: Mutex::default() }
+    }
+
+    pub fn read<T>(&self, look: impl FnOnce(&Applied<S>) -> T) -> T {
+        look(&self.applied.borrow())
+    }
+
+    pub fn changes(&self) -> Changes<S> {
+        Changes(self.applied.subscribe())
+    }
+
+    /// Waits until `look` finds something.
+    pub async fn until<T>(&self, mut look: impl FnMut(&Applied<S>) -> Option<T>) -> T {
+        let mut changes = self.changes();
+        loop {
+            if let Some(found) = self.read(&mut look) {
+                return found;
+            }
+            changes.next().await;
+        }
+    }
+
+    pub fn arrival(&self, entry: EntryId) -> Moment {
+        self.arrivals.lock().of(entry, self.clock.now())
+    }
+
+    fn prune_arrivals(&self, applied: &Applied<S>) {
+        self.arrivals.lock().applied(applied.index, applied.timed_entries(), self.clock.now());
+    }
+}
+
+pub struct Changes<S>(watch::Receiver<Applied<S>>);
+
+impl<S> Changes<S> {
+    /// Returns once the state has changed since the last call. Routine renewals do not count.
+    pub async fn next(&mut self) {
+        if self.0.changed().await.is_err() {
+            std::future::pending().await
+        }
+    }
+}
+
+impl<S: State> Machine<Types> for Replica<S> {
+    fn appended(&self, log_id: &LogIdOf<Types>) {
+        self.arrivals.lock().note(entry_id(log_id), self.clock.now());
+    }
+
+    fn apply(&self, log_id: &LogIdOf<Types>, command: &Command) -> Option<Outcome> {
+        let mut outcome = None;
+        self.applied.send_if_modified(|applied| {
+            if log_id.index <= applied.index {
+                return false;
+            }
+            let is_quiet = applied.is_quiet(command);
+            outcome = applied.state.execute(entry_id(log_id), command);
+            applied.index = log_id.index;
+            self.prune_arrivals(applied);
+            !is_quiet
+        });
+        outcome
+    }
+
+    fn snapshot(&self) -> io::Result<Vec<u8>> {
+        self.read(tenure_raft_store::encode)
+    }
+
+    fn restore(&self, snapshot: &[u8]) -> io::Result<()> {
+        let restored: Applied<S> = tenure_raft_store::decode(snapshot)?;
+        self.applied.send_modify(|applied| {
+            if restored.index > applied.index {
+                *applied = restored;
+                self.prune_arrivals(applied);
+            }
+        });
+        Ok(())
+    }
+}
+
+impl State for PolicyState {
+    fn execute(&mut self, entry: EntryId, command: &Command) -> Option<Outcome> {
+        let Command::Policy(proposal) = command else { return None };
+        Some(Outcome::Policy(self.apply(entry, proposal)))
+    }
+
+    fn is_quiet(&self, command: &Command) -> bool {
+        matches!(command, Command::Policy(proposal) if self.is_routine(&proposal.command))
+    }
+
+    fn timed_entries(&self) -> impl Iterator<Item = EntryId> {
+        self.slots().map(|(_, slot)| slot.changed)
+    }
+
+    fn timing(&self) -> Option<Timing> {
+        self.raft_timing()
+    }
+}
+
+impl State for Catalog {
+    fn execute(&mut self, _: EntryId, command: &Command) -> Option<Outcome> {
+        let Command::Catalog(command) = command else { return None };
+        Some(Outcome::Catalog(self.apply(command)))
+    }
+
+    fn is_quiet(&self, _: &Command) -> bool {
+        false
+    }
+
+    fn timed_entries(&self) -> impl Iterator<Item = EntryId> {
+        std::iter::empty()
+    }
+
+    fn timing(&self) -> Option<Timing> {
+        None
+    }
+}

@@ -1,0 +1,36 @@
+//! openraft's type parameters. The catalog and the policies share one set, and so one copy of the machinery.
+
+use derive_more::{Display, From};
+use openraft::type_config::alias::LogIdOf;
+use serde::{Deserialize, Serialize};
+use tenure_lease::{EntryId, NodeId, Proposal};
+use tenure_raft_store::StateMachine;
+
+use crate::catalog;
+
+openraft::declare_raft_types!(pub Types: D = Command, R = Option<Outcome>, NodeId = NodeId, Node = Member);
+
+pub type Raft = openraft::Raft<Types, StateMachine<Types>>;
+
+#[derive(Clone, Debug, Display, From, PartialEq, Serialize, Deserialize)]
+pub enum Command {
+    Catalog(catalog::Command),
+    #[display("{}", _0.command)]
+    Policy(Proposal),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Outcome {
+    Catalog(catalog::Outcome),
+    Policy(tenure_lease::Outcome),
+}
+
+/// Addresses are the catalog's business, so a group's membership only has names.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    pub name: String,
+}
+
+pub fn entry_id(log_id: &LogIdOf<Types>) -> EntryId {
+    EntryId { index: log_id.index, term: log_id.leader_id.term, leader: log_id.leader_id.node_id }
+}

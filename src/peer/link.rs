@@ -1,0 +1,188 @@
+//! The real network: one TLS connection per peer, shared by all groups and written in batches.
+//!
+//! Either side may dial, and each sends on the newest connection that it has. An older one is still read until
+//! it falls silent, because after two crossing dials it may be the newest that the other side has.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use bytes::Bytes;
+use futures::{SinkExt, StreamExt};
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tenure_lease::NodeId;
+use tokio::net::TcpStream;
+use tokio::sync::{Semaphore, mpsc};
+use tokio::time::timeout;
+use tokio_rustls::TlsStream;
+use tokio_util::codec::{Framed, LengthDelimitedCodec};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::tls::{Tls, server_name};
+use super::{Inbox, Network};
+
+/// A snapshot travels as one message.
+const LARGEST_MESSAGE: usize = 64 << 20;
+const QUEUED_MESSAGES: usize = 16_384;
+pub const HANDSHAKE_WITHIN: Duration = Duration::from_secs(3);
+const WRITE_WITHIN: Duration = Duration::from_secs(10);
+const REPLACED_LINK_LINGERS: Duration = Duration::from_secs(2);
+
+pub type Connection = Framed<TlsStream<TcpStream>, LengthDelimitedCodec>;
+
+pub fn frame(stream: impl Into<TlsStream<TcpStream>>, largest: usize) -> Connection {
+    LengthDelimitedCodec::builder().max_frame_length(largest).new_framed(stream.into())
+}
+
+pub async fn send_one(connection: &mut Connection, message: &impl Serialize) -> anyhow::Result<()> {
+    Ok(connection.send(Bytes::from(tenure_raft_store::encode(message)?)).await?)
+}
+
+pub async fn receive_one<T: DeserializeOwned>(connection: &mut Connection) -> anyhow::Result<T> {
+    Ok(tenure_raft_store::decode(&connection.next().await.context("the connection was closed")??)?)
+}
+
+/// The first frame, from the side that accepted. TLS 1.3 lets a client finish before the server has judged it.
+type Greeting = Result<(), String>;
+
+pub struct Links {
+    this: Weak<Self>,
+    tls: Tls,
+    inbox: OnceLock<Weak<dyn Inbox>>,
+    peers: Mutex<BTreeMap<NodeId, Peer>>,
+}
+
+struct Peer {
+    /// The newest connection's queue, and what tells that connection when it has been replaced.
+    link: Option<(mpsc::Sender<Bytes>, DropGuard)>,
+    dials: CancellationToken,
+    /// A lookup blocks a thread, for long if the resolver is down.
+    lookups: Arc<Semaphore>,
+    /// Logged only when it changes.
+    last_error: String,
+}
+
+impl Default for Peer {
+    fn default() -> Self {
+        Self {
+            link: None,
+            dials: CancellationToken::new(),
+            lookups: Arc::new(Semaphore::new(1)),
+            last_error: String::new(),
+        }
+    }
+}
+
+impl Links {
+    pub fn new(tls: Tls) -> Arc<Self> {
+        Arc::new_cyclic(|this| Self { this: this.clone(), tls, inbox: OnceLock::new(), peers: Mutex::default() })
+    }
+
+    pub fn deliver_to(&self, inbox: Weak<dyn Inbox>) {
+        self.inbox.get_or_init(|| inbox);
+    }
+
+    fn inbox(&self) -> anyhow::Result<Arc<dyn Inbox>> {
+        self.inbox.get().and_then(Weak::upgrade).context("the agent is not running")
+    }
+
+    /// Serves a connection that `node` dialled, until it ends.
+    pub async fn accept(&self, node: NodeId, stream: impl Into<TlsStream<TcpStream>>) -> anyhow::Result<()> {
+        let mut connection = frame(stream, LARGEST_MESSAGE);
+        let greeting: Greeting = self.inbox()?.admits(node);
+        send_one(&mut connection, &greeting).await?;
+        greeting.map_err(|refusal| anyhow!(refusal))?;
+        self.carry(node, connection).await
+    }
+
+    async fn connect(&self, node: NodeId, address: SocketAddr) -> anyhow::Result<Connection> {
+        let stream = TcpStream::connect(address).await?;
+        stream.set_nodelay(true)?;
+        let mut connection = frame(self.tls.connector.connect(server_name(node)?, stream).await?, LARGEST_MESSAGE);
+        receive_one::<Greeting>(&mut connection).await?.map_err(|refusal| anyhow!("refused: {refusal}"))?;
+        Ok(connection)
+    }
+
+    async fn carry(&self, node: NodeId, connection: Connection) -> anyhow::Result<()> {
+        let (queue, mut queued) = mpsc::channel(QUEUED_MESSAGES);
+        let replaced = CancellationToken::new();
+        {
+            let mut peers = self.peers.lock();
+            let peer = peers.entry(node).or_default();
+            peer.link = Some((queue, replaced.clone().drop_guard()));
+            std::mem::take(&mut peer.dials).cancel();
+            if !std::mem::take(&mut peer.last_error).is_empty() {
+                tracing::info!(%node, "connected");
+            }
+        }
+        let inbox = self.inbox()?;
+        inbox.connected(node);
+
+        let (mut writer, mut reader) = connection.split();
+        let writing = async {
+            let mut batch = Vec::new();
+            while queued.recv_many(&mut batch, QUEUED_MESSAGES).await > 0 {
+                let mut messages = futures::stream::iter(batch.drain(..).map(Ok));
+                timeout(WRITE_WITHIN, writer.send_all(&mut messages)).await??;
+            }
+            std::future::pending().await
+        };
+        let reading = async {
+            loop {
+                let lingered = async {
+                    replaced.cancelled().await;
+                    tokio::time::sleep(REPLACED_LINK_LINGERS).await;
+                };
+                tokio::select! {
+                    biased;
+                    message = reader.next() => inbox.clone().deliver(node, &message.context("the peer hung up")??),
+                    () = lingered => return Ok(()),
+                }
+            }
+        };
+        tokio::select! { ended = writing => ended, ended = reading => ended }
+    }
+
+    fn dial_failed(&self, node: NodeId, address: &str, error: &anyhow::Error) {
+        let error = format!("{error:#}");
+        if let Some(peer) = self.peers.lock().get_mut(&node).filter(|peer| peer.last_error != error) {
+            tracing::warn!(%node, address, error, "cannot connect");
+            peer.last_error = error;
+        }
+    }
+}
+
+impl Network for Links {
+    fn send(&self, to: NodeId, message: Bytes) -> bool {
+        let peers = self.peers.lock();
+        peers.get(&to).and_then(|peer| peer.link.as_ref()).is_some_and(|(queue, _)| queue.try_send(message).is_ok())
+    }
+
+    fn dial(&self, to: NodeId, address: &str) {
+        let (cancelled, lookup) = {
+            let mut peers = self.peers.lock();
+            let peer = peers.entry(to).or_default();
+            (peer.dials.clone(), peer.lookups.clone().try_acquire_owned())
+        };
+        let (Ok(lookup), Some(links), address) = (lookup, self.this.upgrade(), address.to_owned()) else { return };
+        tokio::spawn(async move {
+            let resolved = tokio::net::lookup_host(&address).await.context("the name does not resolve");
+            drop(lookup);
+            let connecting = async {
+                let attempts: Vec<_> = resolved?.map(|socket| Box::pin(links.connect(to, socket))).collect();
+                anyhow::ensure!(!attempts.is_empty(), "the name has no address");
+                let first = timeout(HANDSHAKE_WITHIN, futures::future::select_ok(attempts)).await;
+                Ok(first.map_err(|_| anyhow!("no answer"))??.0)
+            };
+            match cancelled.run_until_cancelled(connecting).await {
+                Some(Ok(connection)) => _ = links.carry(to, connection).await,
+                Some(Err(error)) => links.dial_failed(to, &address, &error),
+                None => {}
+            }
+        });
+    }
+}

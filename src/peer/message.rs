@@ -1,0 +1,33 @@
+//! Everything that one node can say to another.
+
+use serde::{Deserialize, Serialize};
+use tenure_lease::{GroupId, Incarnation, Moment, Stamp};
+
+use super::Vitals;
+use crate::agent::{Answer, Question};
+use crate::group::{RaftCall, RaftReply};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Message {
+    /// Who sends it and when, to be echoed.
+    Ping(Incarnation, Moment),
+    Pong(Incarnation, Moment, Vitals),
+    Request(Stamp, Request),
+    Reply(Stamp, Reply),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    Raft(GroupId, RaftCall),
+    /// A node that is not the leader passes it on, once.
+    Ask(GroupId, Question),
+    Forwarded(GroupId, Question),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Raft(RaftReply),
+    Answer(Answer),
+    /// The node has no running replica of the group, or knows no leader.
+    Cannot,
+}

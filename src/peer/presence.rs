@@ -1,0 +1,214 @@
+//! Who is there. One stream of pings per peer serves every group, and tells four things: whether the peer can
+//! be used, whether the link needs redialling, whether this host was frozen, and what time it really is.
+//!
+//! Only an answer counts as a sign of life, so a link that works one way counts as cut.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::SignedDuration;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tenure_lease::settings::RuntimeKind;
+use tenure_lease::{Exclusion, Incarnation, Moment, NodeId, Standing, Timing, WallTime};
+use tokio::sync::{Notify, broadcast};
+
+use super::{Message, Peers};
+use crate::clock::Clock;
+
+const SLOWEST_REDIAL: Duration = Duration::from_secs(1);
+const TOLERATED_WALL_ERROR: SignedDuration = SignedDuration::from_secs(2);
+
+/// What a node says of itself in each pong.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Vitals {
+    pub incarnation: Incarnation,
+    pub uptime: Moment,
+    pub wall: WallTime,
+    pub runtimes: Vec<RuntimeKind>,
+    pub watchdog_missing: bool,
+    pub disk_stall: Duration,
+    pub unreachable: Vec<NodeId>,
+}
+
+impl Vitals {
+    pub fn standing(&self) -> Standing {
+        if self.watchdog_missing { Err(Exclusion::WatchdogMissing) } else { Ok(self.incarnation) }
+    }
+}
+
+#[derive(Default)]
+struct Peer {
+    address: Option<String>,
+    vitals: Option<Vitals>,
+    /// The last pong, or when the peer became known.
+    heard: Moment,
+    round_trip: Duration,
+    unanswered_since: Option<Moment>,
+    dialled: Option<Moment>,
+    /// When the last answered ping was sent, and the peer's clock in its pong.
+    clocks: Option<(Moment, Moment)>,
+    reconnected: Arc<Notify>,
+}
+
+impl Peer {
+    fn online(&self, timing: Timing, now: Moment) -> Option<&Vitals> {
+        self.vitals.as_ref().filter(|_| now.since(self.heard) < timing.offline_after())
+    }
+
+    fn needs_dial(&self, pace: Duration, now: Moment) -> bool {
+        let is_overdue = self.unanswered_since.is_some_and(|since| now.since(since) > pace / 2 + 2 * self.round_trip);
+        let pause = (now.since(self.heard) / 50).min(SLOWEST_REDIAL);
+        is_overdue && self.dialled.is_none_or(|dialled| now.since(dialled) >= pause)
+    }
+}
+
+pub struct Presence {
+    clock: Arc<dyn Clock>,
+    peers: Arc<Peers>,
+    known: Mutex<BTreeMap<NodeId, Peer>>,
+    /// How many of this node's groups run on each timing. The fastest sets the pace.
+    paces: Mutex<BTreeMap<Timing, usize>>,
+    freezes: broadcast::Sender<Duration>,
+}
+
+/// Keeps the pings fast enough for one group for as long as it lives.
+pub struct Pace<'a>(&'a Presence, Timing);
+
+impl Drop for Pace<'_> {
+    fn drop(&mut self) {
+        let mut paces = self.0.paces.lock();
+        paces.entry(self.1).and_modify(|groups| *groups -= 1);
+        paces.retain(|_, groups| *groups > 0);
+    }
+}
+
+impl Presence {
+    pub fn new(clock: Arc<dyn Clock>, peers: Arc<Peers>) -> Self {
+        Self { clock, peers, known: Mutex::default(), paces: Mutex::default(), freezes: broadcast::Sender::new(16) }
+    }
+
+    pub fn keep_pace(&self, timing: Timing) -> Pace<'_> {
+        *self.paces.lock().entry(timing).or_default() += 1;
+        Pace(self, timing)
+    }
+
+    pub async fn run(&self) -> ! {
+        loop {
+            let fastest = self.paces.lock().keys().copied().fold(Timing::DEFAULT, Timing::min);
+            let (pace, now) = (fastest.retry_every(), self.clock.now());
+            for (&id, peer) in self.known.lock().iter_mut() {
+                let is_overdue = peer.needs_dial(pace, now);
+                let has_link = self.ping(id, peer, now);
+                let is_first_loss = !has_link && peer.dialled.is_none();
+                if let Some(address) = peer.address.as_ref().filter(|_| is_overdue || is_first_loss) {
+                    peer.dialled = Some(now);
+                    self.peers.network.dial(id, address);
+                }
+            }
+            tokio::time::sleep(pace).await;
+        }
+    }
+
+    fn ping(&self, id: NodeId, peer: &mut Peer, now: Moment) -> bool {
+        peer.unanswered_since.get_or_insert(now);
+        self.peers.send(id, &Message::Ping(self.peers.incarnation, now))
+    }
+
+    fn with_peer<T>(&self, id: NodeId, act: impl FnOnce(&mut Peer, Moment) -> T) -> T {
+        let now = self.clock.now();
+        act(self.known.lock().entry(id).or_insert_with(|| Peer { heard: now, ..Peer::default() }), now)
+    }
+
+    pub fn introduce(&self, id: NodeId, address: &str) {
+        self.with_peer(id, |peer, _| peer.address = Some(address.to_owned()));
+    }
+
+    pub fn forget(&self, is_gone: impl Fn(NodeId) -> bool) {
+        self.known.lock().retain(|&id, _| !is_gone(id));
+    }
+
+    pub fn connected(&self, id: NodeId) {
+        self.with_peer(id, |peer, now| {
+            peer.unanswered_since = None;
+            self.ping(id, peer, now);
+            peer.reconnected.notify_waiters();
+        });
+    }
+
+    /// Notified at each new link to the node.
+    pub fn reconnections(&self, id: NodeId) -> Arc<Notify> {
+        self.known.lock().get(&id).map(|peer| peer.reconnected.clone()).unwrap_or_default()
+    }
+
+    pub fn pong(&self, from: NodeId, sent: Moment, vitals: Vitals) {
+        let lost = self.with_peer(from, |peer, now| {
+            // Only within one run of its agent are a peer's readings sure to be from one boot.
+            let same_run = peer.vitals.as_ref().is_some_and(|old| old.incarnation == vitals.incarnation);
+            let earlier = peer.clocks.filter(|_| same_run);
+            if earlier.is_some_and(|(earlier_sent, _)| sent < earlier_sent) {
+                return Duration::ZERO;
+            }
+            // A pong that sat out a blip must not make the next blip slow to notice.
+            let sample = now.since(sent).min(2 * peer.round_trip + Duration::from_millis(10));
+            peer.round_trip = (peer.round_trip * 3 + sample) / 4;
+            (peer.heard, peer.unanswered_since, peer.dialled) = (now, None, None);
+            peer.clocks = Some((sent, vitals.uptime));
+            let lost = earlier.map(|(mine, theirs)| lost_time(now.since(mine), vitals.uptime.since(theirs)));
+            peer.vitals = Some(vitals);
+            lost.unwrap_or_default()
+        });
+        if !lost.is_zero() {
+            // The other peers would each report the same freeze again.
+            self.known.lock().iter_mut().filter(|(id, _)| **id != from).for_each(|(_, peer)| peer.clocks = None);
+            _ = self.freezes.send(lost);
+        }
+    }
+
+    /// Yields the time that this host's clock is found to have lost.
+    pub fn freezes(&self) -> broadcast::Receiver<Duration> {
+        self.freezes.subscribe()
+    }
+
+    /// `None` while the node is offline.
+    pub fn vitals(&self, id: NodeId, timing: Timing) -> Option<Vitals> {
+        self.known.lock().get(&id)?.online(timing, self.clock.now()).cloned()
+    }
+
+    pub fn silence(&self, id: NodeId) -> Duration {
+        self.known.lock().get(&id).map_or(Duration::ZERO, |peer| self.clock.now().since(peer.heard))
+    }
+
+    pub fn round_trip(&self, id: NodeId) -> Duration {
+        self.known.lock().get(&id).map_or(Duration::ZERO, |peer| peer.round_trip)
+    }
+
+    /// The known peers that are online, or those that are not.
+    pub fn peers(&self, online: bool) -> Vec<NodeId> {
+        let now = self.clock.now();
+        let known = self.known.lock();
+        known
+            .iter()
+            .filter(|(_, peer)| peer.online(Timing::DEFAULT, now).is_some() == online)
+            .map(|(&id, _)| id)
+            .collect()
+    }
+
+    /// This host's time of day, to the millisecond, unless it is far from what most nodes say.
+    pub fn wall(&self) -> WallTime {
+        let (own, now) = (self.clock.wall(), self.clock.now());
+        let theirs = |peer: &Peer| peer.online(Timing::DEFAULT, now)?.wall.checked_add(now.since(peer.heard)).ok();
+        let mut all: Vec<WallTime> = self.known.lock().values().filter_map(theirs).chain([own]).collect();
+        all.sort();
+        let median = all[all.len() / 2];
+        let is_off = all.len() >= 3 && own.duration_since(median).abs() > TOLERATED_WALL_ERROR;
+        let chosen = if is_off { median } else { own };
+        WallTime::from_millisecond(chosen.as_millisecond()).unwrap_or(chosen)
+    }
+}
+
+/// What a peer's clock counted beyond this host's, allowing for one 10% fast and the other 10% slow.
+fn lost_time(here: Duration, there: Duration) -> Duration {
+    if there > here * 5 / 4 + Duration::from_millis(5) { there - here } else { Duration::ZERO }
+}
