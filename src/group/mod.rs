@@ -24,7 +24,7 @@ pub use network::{RaftCall, RaftReply};
 pub use replica::{Applied, Replica, State};
 pub use steward::Members;
 pub use types::{Command, Outcome};
-use types::{Member, Raft, Types};
+use types::{Member, Raft, Seeded, Types};
 
 const SNAPSHOT_EVERY: u64 = 2000;
 /// About an hour of renewals at the default ttl, for `tenure raft log` and for voters that were away.
@@ -113,7 +113,9 @@ impl<S: State> Group<S> {
         let (log, machine) = services.store.open_group(group.0, self.state.clone()).await?;
         let network = GroupNetwork { services: services.clone(), group, timing };
         let config = Arc::new(raft_config(group, timing).validate()?);
-        let raft = Raft::new(services.me.id, config, network, log.clone(), machine).await?;
+        // Only has to differ between nodes and between starts.
+        let seed = services.clock.now().uptime().as_nanos() as u64 ^ (services.me.id.0 << 48) ^ (group.0 << 32);
+        let raft = Seeded::scope(seed, Raft::new(services.me.id, config, network, log.clone(), machine)).await?;
         if founders.contains(&services.me) && !raft.is_initialized().await? {
             raft.initialize(members(founders)).await?;
         }

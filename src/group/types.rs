@@ -1,14 +1,21 @@
 //! openraft's type parameters. The catalog and the policies share one set, and so one copy of the machinery.
 
 use derive_more::{Display, From};
+use openraft::TokioRuntime;
 use openraft::type_config::alias::LogIdOf;
+use openraft_rt::deterministic_rng::DeterministicRng;
 use serde::{Deserialize, Serialize};
 use tenure_lease::{EntryId, NodeId, Proposal};
 use tenure_raft_store::StateMachine;
 
 use crate::catalog;
 
-openraft::declare_raft_types!(pub Types: D = Command, R = Option<Outcome>, NodeId = NodeId, Node = Member);
+/// Election timeouts are drawn from a seed, so that a simulation replays exactly.
+pub type Seeded = DeterministicRng<TokioRuntime>;
+
+openraft::declare_raft_types!(
+    pub Types: D = Command, R = Option<Outcome>, NodeId = NodeId, Node = Member, AsyncRuntime = Seeded
+);
 
 pub type Raft = openraft::Raft<Types, StateMachine<Types>>;
 

@@ -1,0 +1,60 @@
+//! Runs the simulator over a range of seeds, or tells the story of one.
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+
+use clap::Parser;
+use parking_lot::Mutex;
+use tenure_integration::sim;
+use tracing_subscriber::EnvFilter;
+
+#[derive(Parser)]
+struct Options {
+    /// The first seed
+    #[arg(long, default_value_t = 0)]
+    from: u64,
+    /// How many seeds; with 1, its story is printed, and with TENURE_LOG set the agents' logs too
+    #[arg(long, default_value_t = 1000)]
+    seeds: u64,
+    /// Stop after this many seeds have failed
+    #[arg(long, default_value_t = 5)]
+    failures: u64,
+    /// [default: one per core]
+    #[arg(long)]
+    threads: Option<usize>,
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    if let Ok(filter) = EnvFilter::try_from_env("TENURE_LOG") {
+        tracing_subscriber::fmt().without_time().with_ansi(false).with_env_filter(filter).init();
+    }
+    let (next, failed, began) = (AtomicU64::new(0), AtomicU64::new(0), Instant::now());
+    let plots = Mutex::new(BTreeMap::<_, u64>::new());
+    let work = || {
+        while failed.load(Ordering::Relaxed) < options.failures {
+            let number = next.fetch_add(1, Ordering::Relaxed);
+            if number >= options.seeds {
+                return;
+            }
+            let run = sim::run(options.from + number);
+            *plots.lock().entry(run.plot).or_default() += 1;
+            failed.fetch_add(run.result.is_err().into(), Ordering::Relaxed);
+            if run.result.is_err() || options.seeds == 1 {
+                println!("{run}");
+            }
+            if (number + 1).is_multiple_of(5000) {
+                eprintln!("{} seeds in {:.0?}", number + 1, began.elapsed());
+            }
+        }
+    };
+    let threads = options.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+    std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+
+    let (plots, failed) = (plots.into_inner(), failed.into_inner());
+    println!("{plots:?} in {:.0?}", began.elapsed());
+    println!("{} passed, {failed} failed", plots.values().sum::<u64>() - failed);
+    if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}

@@ -1,0 +1,276 @@
+//! What outlives an agent on its host: the kernel, the watchdog and dockerd.
+//!
+//! The watchdog decides by its real rules. dockerd is as bad as the real one: it takes a while, and a start
+//! request that it has accepted is carried out even if the agent that sent it is long gone.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use tenure::clock::Clock;
+use tenure::runtime::{Armed, CopySpec, Guard, GuardError, Runtime, RuntimeError};
+use tenure_lease::{Deadline, Exit, Moment, PlacementId, Slot, Token, WallTime};
+use tenure_watchdog::rules::{Holding, Record, Status, Verdict, judge};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout};
+
+const DOCKER_PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Copy {
+    pub token: Token,
+    /// Counts the copies started on this host.
+    pub number: u64,
+    gone_at: Option<Moment>,
+}
+
+#[derive(Default)]
+struct Gate {
+    record: Record,
+    status: Status,
+    /// The token in the lease file, while the gate is open.
+    open_for: Option<Token>,
+    copy: Option<Copy>,
+}
+
+/// How the workload and its runtime behave.
+#[derive(Clone, Copy, Debug)]
+pub struct Habits {
+    pub start_takes: Duration,
+    /// `None` if it ignores SIGTERM.
+    pub stop_takes: Option<Duration>,
+    pub kill_takes: Duration,
+}
+
+pub struct Host {
+    habits: Habits,
+    gates: BTreeMap<PlacementId, Gate>,
+    containers: BTreeSet<PlacementId>,
+    start_requests: Vec<(Moment, PlacementId)>,
+    copies_started: u64,
+    watchdog_seen: Option<Moment>,
+    /// Each counts the faults that are in force.
+    pub watchdog_stopped: u32,
+    pub docker_hung: u32,
+    pub wall_offset: jiff::SignedDuration,
+}
+
+impl Gate {
+    fn stop_by(&mut self, moment: Moment) {
+        if let Some(copy) = &mut self.copy {
+            copy.gone_at = Some(copy.gone_at.map_or(moment, |earlier| earlier.min(moment)));
+        }
+    }
+}
+
+impl Host {
+    pub fn new(habits: Habits) -> Self {
+        Self {
+            habits,
+            gates: BTreeMap::new(),
+            containers: BTreeSet::new(),
+            start_requests: Vec::new(),
+            copies_started: 0,
+            watchdog_seen: None,
+            watchdog_stopped: 0,
+            docker_hung: 0,
+            wall_offset: jiff::SignedDuration::ZERO,
+        }
+    }
+
+    pub fn copies(&self) -> impl Iterator<Item = Copy> {
+        self.gates.values().filter_map(|gate| gate.copy)
+    }
+
+    pub fn lose_power(&mut self) {
+        self.gates.clear();
+        self.start_requests.clear();
+        self.watchdog_seen = None;
+    }
+
+    pub fn crash_copies(&mut self) {
+        self.gates.values_mut().for_each(|gate| gate.stop_by(Moment::default()));
+    }
+
+    /// Returns whether anything changed that an agent might be waiting for.
+    pub fn step(&mut self, now: Moment) -> bool {
+        let habits = self.habits;
+        let mut changed = false;
+        if self.watchdog_stopped == 0 {
+            self.watchdog_seen = Some(now);
+        }
+        for gate in self.gates.values_mut() {
+            if self.watchdog_stopped == 0 {
+                let verdict = judge(&gate.record, &gate.status, now);
+                match verdict {
+                    Verdict::Run(_) => {}
+                    Verdict::Terminate(_) => habits.stop_takes.into_iter().for_each(|takes| gate.stop_by(now + takes)),
+                    Verdict::Kill => {
+                        gate.open_for = None;
+                        gate.stop_by(now + habits.kill_takes);
+                    }
+                }
+                let status = gate.status.after(verdict, now);
+                changed |= std::mem::replace(&mut gate.status, status) != status;
+            }
+            changed |= gate.copy.take_if(|copy| copy.gone_at.is_some_and(|gone_at| gone_at <= now)).is_some();
+        }
+        let is_awake = self.docker_hung == 0;
+        for (_, placement) in self.start_requests.extract_if(.., |(due, _)| is_awake && *due <= now) {
+            let Some(gate) = self.gates.get_mut(&placement) else { continue };
+            if let (Some(token), None, true) = (gate.open_for, gate.copy, self.containers.contains(&placement)) {
+                self.copies_started += 1;
+                gate.copy = Some(Copy { token, number: self.copies_started, gone_at: None });
+            }
+            changed = true;
+        }
+        changed
+    }
+}
+
+/// The host as one run of the agent sees it. Only usable inside that agent's runtime.
+pub struct Seams {
+    pub host: Arc<Mutex<Host>>,
+    pub changed: Notify,
+    /// One moment, on the runtime's clock and on the host's.
+    pub began: (Instant, Moment),
+}
+
+impl Seams {
+    async fn until<T>(&self, look: impl Fn(&mut Host) -> Option<T>) -> T {
+        loop {
+            if let Some(found) = look(&mut self.host.lock()) {
+                return found;
+            }
+            self.changed.notified().await;
+        }
+    }
+
+    fn gate<T>(&self, placement: PlacementId, act: impl FnOnce(&mut Gate) -> T) -> T {
+        act(self.host.lock().gates.entry(placement).or_default())
+    }
+
+    fn record(&self, placement: PlacementId, holding: Holding) -> Result<(), GuardError> {
+        self.gate(placement, |gate| {
+            gate.record =
+                gate.record.arming(holding, &gate.status, self.now()).ok_or(GuardError::Ended(holding.token))?;
+            Ok(())
+        })
+    }
+
+    async fn docker<T>(&self, call: impl Fn(&mut Host) -> Option<T>) -> Result<T, RuntimeError> {
+        let answered = self.until(|host| if host.docker_hung == 0 { call(host) } else { None });
+        timeout(DOCKER_PATIENCE, answered)
+            .await
+            .map_err(|_| RuntimeError::Unavailable("dockerd does not answer".into()))
+    }
+}
+
+impl Clock for Seams {
+    fn now(&self) -> Moment {
+        self.began.1 + self.began.0.elapsed()
+    }
+
+    fn wall(&self) -> WallTime {
+        WallTime::constant(1_800_000_000, 0) + self.now().uptime() + self.host.lock().wall_offset
+    }
+}
+
+#[async_trait]
+impl Guard for Seams {
+    fn watchdog_silence(&self) -> Duration {
+        self.host.lock().watchdog_seen.map_or(Duration::MAX, |seen| self.now().since(seen))
+    }
+
+    fn placements(&self) -> Vec<PlacementId> {
+        self.host.lock().gates.keys().copied().collect()
+    }
+
+    fn armed(&self, placement: PlacementId) -> Option<Armed> {
+        match self.gate(placement, |gate| judge(&gate.record, &gate.status, self.now())) {
+            Verdict::Run(Holding { slot, token, deadline }) => Some(Armed { slot, token, deadline }),
+            _ => None,
+        }
+    }
+
+    async fn arm(&self, placement: PlacementId, Armed { slot, token, deadline }: Armed) -> Result<(), GuardError> {
+        self.record(placement, Holding { slot, token, deadline })?;
+        let opened = self.until(|host| {
+            let gate = host.gates.entry(placement).or_default();
+            match judge(&gate.record, &gate.status, self.now()) {
+                Verdict::Run(_) if gate.status.opened != Some(token) => None,
+                Verdict::Run(_) => {
+                    gate.open_for = Some(token);
+                    Some(Ok(()))
+                }
+                _ => Some(Err(GuardError::Ended(token))),
+            }
+        });
+        opened.await
+    }
+
+    fn set_deadline(&self, placement: PlacementId, token: Token, deadline: Deadline) -> Result<(), GuardError> {
+        let armed = self.gate(placement, |gate| gate.record.armed.filter(|armed| armed.token == token));
+        self.record(placement, Holding { deadline, ..armed.ok_or(GuardError::Ended(token))? })
+    }
+
+    fn terminate(&self, placement: PlacementId) {
+        let stop_takes = self.host.lock().habits.stop_takes;
+        stop_takes.into_iter().for_each(|takes| self.gate(placement, |gate| gate.stop_by(self.now() + takes)));
+    }
+
+    fn is_occupied(&self, placement: PlacementId) -> bool {
+        self.gate(placement, |gate| gate.copy.is_some())
+    }
+
+    async fn vacated(&self, placement: PlacementId) {
+        self.until(|host| host.gates.get(&placement).is_none_or(|gate| gate.copy.is_none()).then_some(())).await;
+    }
+
+    async fn end(&self, placement: PlacementId, token: Token) {
+        let gone_at = self.now() + self.host.lock().habits.kill_takes;
+        self.gate(placement, |gate| {
+            (gate.record, gate.open_for) = (gate.record.ending(token), None);
+            gate.stop_by(gone_at);
+        });
+        self.vacated(placement).await;
+    }
+
+    fn forget(&self, placement: PlacementId) -> std::io::Result<()> {
+        self.host.lock().gates.remove(&placement);
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Runtime for Seams {
+    async fn prepare(&self, copy: &CopySpec) -> Result<(), RuntimeError> {
+        self.docker(|host| Some(_ = host.containers.insert(copy.placement))).await
+    }
+
+    async fn start(&self, copy: &CopySpec, _: Slot, _: Token) -> Result<(), RuntimeError> {
+        let request = (self.now() + self.host.lock().habits.start_takes, copy.placement);
+        self.host.lock().start_requests.push(request);
+        self.docker(|host| (!host.start_requests.contains(&request)).then_some(())).await?;
+        if self.is_occupied(copy.placement) { Ok(()) } else { Err(RuntimeError::Refused("cannot fork".into())) }
+    }
+
+    async fn exited(&self, _: &CopySpec) -> Exit {
+        Exit { code: Some(1), output: String::new() }
+    }
+
+    async fn remove(&self, placement: PlacementId) -> Result<(), RuntimeError> {
+        let removed = self.docker(|host| {
+            host.containers.remove(&placement);
+            host.gates.get_mut(&placement).into_iter().for_each(|gate| gate.stop_by(Moment::default()));
+            Some(())
+        });
+        removed.await
+    }
+
+    async fn placements(&self) -> Result<Vec<PlacementId>, RuntimeError> {
+        self.docker(|host| Some(host.containers.iter().copied().collect())).await
+    }
+}

@@ -1,0 +1,206 @@
+//! What a seed does to the world, and what it then demands. "Never two" is checked throughout all of them.
+
+use std::time::Duration;
+
+use jiff::SignedDuration;
+use rand::RngExt;
+
+use super::checker::{Sighting, Violation};
+use super::faults::Fault;
+use super::network::Noise;
+use super::world::{T, Tick, World, name_of};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Plot {
+    /// Any faults, many at once. Once they are healed, service must return.
+    Chaos,
+    /// One fault that must not restart the copy.
+    Calm,
+    /// The holder is lost, and another copy must run in time.
+    Takeover,
+    /// The holder's VM is paused until the slot has moved, and its copy must die soon after it resumes.
+    Thaw,
+}
+
+impl Plot {
+    pub fn of(seed: u64) -> Self {
+        match seed % 10 {
+            0..5 => Self::Chaos,
+            5..8 => Self::Calm,
+            8 => Self::Takeover,
+            _ if seed % 20 == 9 => Self::Takeover,
+            _ => Self::Thaw,
+        }
+    }
+
+    pub(super) fn play(self, world: &mut World) -> Result<(), Violation> {
+        let first = world.set_up()?;
+        let phase = world.rng.random_range(0..T / 2);
+        world.wait(phase)?;
+        match self {
+            Self::Chaos => chaos(world),
+            Self::Calm => calm(world, first),
+            Self::Takeover => takeover(world, first),
+            Self::Thaw => thaw(world, first),
+        }
+    }
+}
+
+fn any_host(world: &mut World) -> usize {
+    world.rng.random_range(0..world.machines.len())
+}
+
+fn other_host(world: &mut World, not: usize) -> usize {
+    (not + world.rng.random_range(1..world.machines.len())) % world.machines.len()
+}
+
+fn an_hour_either_way(world: &mut World) -> SignedDuration {
+    SignedDuration::from_hours(if world.rng.random() { 1 } else { -1 })
+}
+
+fn any_fault(world: &mut World) -> Fault {
+    let holder = world.checker.running.first().map(|copy| copy.host);
+    let host = holder.filter(|_| world.rng.random_bool(0.5)).unwrap_or_else(|| any_host(world));
+    match world.rng.random_range(0..32) {
+        0..4 => Fault::Isolate(host),
+        4 => Fault::Deafen(host),
+        5 => Fault::Mute(host),
+        6 => Fault::Cut(host, other_host(world, host)),
+        7 => Fault::CutOneWay(host, other_host(world, host)),
+        8 => Fault::Blackout,
+        9..11 => Fault::DelayAllTo(host, world.rng.random_range(T / 50..3 * T / 2)),
+        11..13 => Fault::Noise(Noise {
+            loss: world.rng.random_range(0.0..0.3),
+            duplication: world.rng.random_range(0.0..0.3),
+            longest_delay: world.rng.random_range(0..T / 8),
+        }),
+        13..15 => Fault::PowerOff(host),
+        15 => Fault::PauseVm(host),
+        16 => Fault::Freeze(host),
+        17..19 => Fault::KillAgent(host),
+        19 => Fault::RestartAgent(host),
+        20 => Fault::ShutDown(host),
+        21 => Fault::StopAgent(host),
+        22 => Fault::StopWatchdog(host),
+        23 => Fault::HangDocker(host),
+        24..26 => Fault::StallDisk(host),
+        26 => Fault::StepWallClock(host, an_hour_either_way(world)),
+        27 => Fault::CrashCopy(host),
+        28 => Fault::ChangeTtl(if world.rng.random() { 50 } else { 300 }),
+        29 => Fault::ChangeWorkload,
+        30 => Fault::ChangeCandidates,
+        _ => Fault::DeleteAndRecreate,
+    }
+}
+
+fn chaos(world: &mut World) -> Result<(), Violation> {
+    for _ in 0..world.rng.random_range(2..8) {
+        let fault = any_fault(world);
+        // Past the 10 s after which a watchdog counts as lost, now and then.
+        let is_long = matches!(fault, Fault::StopWatchdog(_)) && world.rng.random_bool(0.1);
+        let longest = if world.rng.random_bool(0.3) { T / 5 } else { 5 * T / 2 };
+        let lasting = if is_long { world.ticks(Duration::from_secs(12)) } else { world.rng.random_range(1..longest) };
+        world.inject(fault, lasting);
+        // Faults come in bursts, because the worst cases need two or three within one renewal.
+        let longest_pause = if world.rng.random() { T / 5 } else { T };
+        let pause = if is_long { lasting - T } else { world.rng.random_range(0..longest_pause) };
+        world.wait(pause)?;
+    }
+    world.wait(5 * T / 4)?;
+    world.heal();
+    recover(world)
+}
+
+/// After healing, the operator's last wishes come true, and the status tells the truth about it.
+fn recover(world: &mut World) -> Result<(), Violation> {
+    // A voter that restarted waits the longest lease out afresh. The seconds are the catalog's and dockerd's.
+    let within = world.longest_lease * 5 / 2 + Duration::from_secs(4);
+    let deadline = world.now + world.ticks(within);
+    let left = |world: &World| world.tick * deadline.saturating_sub(world.now) as u32;
+    while world.now < deadline {
+        // Again each time round, for an operator's request that was held up may undo it.
+        world.apply(left(world))?;
+        let before = world.checker.running.clone();
+        world.wait(T / 4)?;
+        let holder = world.status(left(world)).ok().map(|mut policy| policy.lease.holders.remove(0));
+        if let ([copy], Some(holder)) = (&before[..], holder)
+            && world.checker.running == before
+            && world.settings.candidates.contains(&name_of(copy.host))
+            && (holder.holder_node_id, holder.token, holder.ready) == (Some(name_of(copy.host)), Some(copy.token), true)
+        {
+            return world.check_events(within);
+        }
+    }
+    Err(Violation::Late("steady service after healing", within))
+}
+
+fn calm(world: &mut World, copy: Sighting) -> Result<(), Violation> {
+    let (anyone, bystander) = (any_host(world), other_host(world, copy.host));
+    let long = world.rng.random_range(T / 10..2 * T);
+    let blip = if world.rng.random() { 2 * T / 5 } else { world.rng.random_range(1..2 * T / 5) };
+    let (fault, lasting): (Fault, Tick) = match world.rng.random_range(0..22) {
+        0 => (Fault::PowerOff(bystander), long),
+        1 => (Fault::Isolate(bystander), long),
+        2 => (Fault::StopAgent(bystander), long),
+        3 => (Fault::PauseVm(bystander), long),
+        4 => (Fault::Deafen(bystander), long),
+        5 => (Fault::Mute(bystander), long),
+        6 => (Fault::Cut(anyone, other_host(world, anyone)), long),
+        7 => (Fault::CutOneWay(anyone, other_host(world, anyone)), long),
+        8 | 9 => (Fault::StallDisk(anyone), long),
+        10 => (Fault::Blackout, blip),
+        11 => (Fault::Isolate(copy.host), blip),
+        12 => (Fault::Freeze(copy.host), blip),
+        13 => (Fault::PauseVm(copy.host), blip),
+        14 => (Fault::Deafen(copy.host), blip),
+        15 => (Fault::StepWallClock(anyone, an_hour_either_way(world)), long),
+        16 => (Fault::HangDocker(copy.host), long),
+        17 => (Fault::KillAgent(copy.host), blip / 2),
+        18 => (Fault::RestartAgent(copy.host), long),
+        19 => (Fault::StopWatchdog(copy.host), long.min(world.ticks(Duration::from_secs(8)))),
+        20 => (Fault::KillAgent(bystander), long),
+        _ => (Fault::ChangeTtl(if world.rng.random() { 50 } else { 300 }), long),
+    };
+    world.inject(fault, lasting);
+    for _ in 0..lasting + T {
+        world.step()?;
+        if world.checker.running != [copy] {
+            return Err(Violation::NeedlessRestart(copy));
+        }
+    }
+    Ok(())
+}
+
+/// Within one ttl on the slowest clock and half a second, or less for a short ttl.
+fn await_successor(world: &mut World, old: Sighting) -> Result<Sighting, Violation> {
+    let slowest = world.machines.iter().map(|machine| machine.speed).min().unwrap_or(100).min(100);
+    let ttl = world.settings.lease_ttl.0;
+    let within = ttl * 100 / slowest + (ttl / 5).min(Duration::from_millis(500));
+    world
+        .until("the takeover", within, |world| world.checker.running.iter().copied().find(|copy| copy.host != old.host))
+}
+
+fn takeover(world: &mut World, old: Sighting) -> Result<(), Violation> {
+    let fault = match world.rng.random_range(0..5) {
+        0 | 1 => Fault::PowerOff(old.host),
+        2 => Fault::Isolate(old.host),
+        3 => Fault::StopAgent(old.host),
+        _ => Fault::KillAgent(old.host),
+    };
+    world.inject(fault, 10 * T);
+    let new = await_successor(world, old)?;
+    world.heal();
+    world.wait(T)?;
+    if world.checker.running != [new] {
+        return Err(Violation::NeedlessRestart(new));
+    }
+    world.check_events(Duration::from_secs(2))
+}
+
+fn thaw(world: &mut World, old: Sighting) -> Result<(), Violation> {
+    world.inject(Fault::PauseVm(old.host), 10 * T);
+    let new = await_successor(world, old)?;
+    world.heal();
+    let within = world.settings.lease_ttl.0 / 4;
+    world.until("the thawed copy's death", within, |world| (world.checker.running == [new]).then_some(()))
+}
