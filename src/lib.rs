@@ -3,6 +3,7 @@
 pub mod agent;
 mod api;
 pub mod catalog;
+pub mod cli;
 pub mod clock;
 pub mod daemon;
 pub mod group;

@@ -24,6 +24,7 @@ use tokio::net::UnixListener;
 
 use crate::agent::Agent;
 use crate::daemon::Invitation;
+pub use problem::from_value;
 use problem::{Failure, json_body};
 
 const DEFAULT_JOIN_TOKEN_TTL: Duration = Duration::from_secs(3600);

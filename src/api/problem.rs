@@ -86,6 +86,11 @@ pub async fn no_such_method(method: Method, uri: Uri) -> Failure {
 pub fn json_body<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
     let value: serde_json::Value =
         serde_json::from_slice(body).map_err(|error| Failure::bad_request(format!("the body is not JSON: {error}")))?;
+    Ok(from_value(value)?)
+}
+
+/// Like `serde_json::from_value`, with a pointer to what is wrong.
+pub fn from_value<T: DeserializeOwned>(value: serde_json::Value) -> Result<T, Invalid> {
     serde_path_to_error::deserialize(value).map_err(|error| {
         let step = |segment: &Segment| match segment {
             Segment::Seq { index } => format!("/{index}"),
@@ -95,6 +100,5 @@ pub fn json_body<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
         // serde quotes the offending value, and one under `env` may be a secret.
         let is_env = error.path().iter().any(|segment| matches!(segment, Segment::Map { key } if key == "env"));
         Invalid::at(pointer, if is_env { "env maps names to strings".to_owned() } else { error.inner().to_string() })
-            .into()
     })
 }

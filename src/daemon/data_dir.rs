@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
+use tenure_client::SOCKET;
 use tenure_lease::{NodeId, NodeRef};
 use tenure_raft_store::RocksDisk;
 use tokio::net::UnixListener;
@@ -21,7 +22,6 @@ const NODE: &str = "node";
 const UNFINISHED_NODE: &str = "node.unfinished";
 const IDENTITY: &str = "identity.json";
 const STORE: &str = "store";
-const SOCKET: &str = "agent.sock";
 
 /// No `Debug`: it holds keys.
 #[derive(Clone, Serialize, Deserialize)]

@@ -101,6 +101,7 @@ async fn serve(dir: &DataDir, path: &Path, options: &AgentOptions) -> anyhow::Re
     let tls = Tls::new(authority.clone(), &identity.certificate, &identity.key)?;
     let address = options.listen.unwrap_or_else(|| identity.address.default_listen());
     let listener = listen(address)?;
+    let host = Host::open(path, &identity.cluster_id, &identity.node.name, &kinds, &options.host).await?;
     let disk = dir.open_store().map_err(|error| match error {
         OpenError::Missing { .. } | OpenError::Corrupt { .. } => anyhow::anyhow!(
             "{error}. Node {0} cannot vote without its data; take its place again with \
@@ -110,7 +111,6 @@ async fn serve(dir: &DataDir, path: &Path, options: &AgentOptions) -> anyhow::Re
         ),
         other => other.into(),
     })?;
-    let host = Host::open(path, &identity.cluster_id, &identity.node.name, &kinds, &options.host).await?;
     let socket = dir.bind_socket()?;
 
     let links = Links::new(tls.clone());

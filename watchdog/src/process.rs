@@ -20,7 +20,7 @@ pub struct Process {
 
 impl Process {
     /// `None` if there is no such process.
-    pub(crate) fn pin(pid: i32) -> io::Result<Option<Self>> {
+    pub fn pin(pid: i32) -> io::Result<Option<Self>> {
         let Some(id) = Pid::from_raw(pid) else {
             return Err(io::Error::other("a process is outside this pid namespace; run Tenure in the host's"));
         };
@@ -32,7 +32,7 @@ impl Process {
         }
     }
 
-    pub(crate) fn has_exited(&self) -> bool {
+    pub fn has_exited(&self) -> bool {
         poll(&mut [PollFd::new(&self.fd, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
     }
 
@@ -40,7 +40,7 @@ impl Process {
         self.signal(Signal::TERM)
     }
 
-    pub(crate) fn kill(&self) -> io::Result<()> {
+    pub fn kill(&self) -> io::Result<()> {
         self.signal(Signal::KILL)
     }
 

@@ -1,0 +1,8 @@
+//! The rules, told as stories and as properties.
+
+mod fixture;
+mod holding;
+mod settings;
+mod state;
+mod succession;
+mod voters;

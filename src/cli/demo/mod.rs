@@ -1,0 +1,128 @@
+//! `tenure demo`: a real cluster of three on this machine, and a real failover.
+
+mod cluster;
+mod journal;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+use tenure_client::Read;
+use tenure_client::types::PlacementState;
+use tenure_lease::Span;
+use tenure_lease::settings::{Process, Settings};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::output::say;
+use super::{events, status};
+use cluster::{Cluster, NAMES};
+pub use journal::workload;
+
+const POLICY: &str = "demo";
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The lease ttl, from 500ms
+    #[arg(long, default_value = "5s", value_parser = super::span)]
+    ttl: Span,
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub async fn run(options: &Options) -> anyhow::Result<()> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut hang_up = signal(SignalKind::hangup())?;
+    let mut cluster = Cluster::new()?;
+    let shown = tokio::select! {
+        shown = show(&mut cluster, options.ttl) => shown,
+        _ = futures::future::select_all([&mut interrupt, &mut terminate, &mut hang_up].map(|signal| Box::pin(signal.recv()))) => {
+            Err(anyhow::anyhow!("interrupted"))
+        }
+    };
+    let removed = cluster.remove().await;
+    shown.and(removed)?;
+    say("\nEverything that the demo started has been stopped and removed.")
+}
+
+async fn until<T>(
+    what: &str,
+    patience: Duration,
+    mut look: impl AsyncFnMut() -> anyhow::Result<Option<T>>,
+) -> anyhow::Result<T> {
+    let began = Instant::now();
+    while began.elapsed() < patience {
+        if let Some(found) = look().await? {
+            return Ok(found);
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    bail!("gave up waiting for {what}")
+}
+
+async fn show(cluster: &mut Cluster, ttl: Span) -> anyhow::Result<()> {
+    let journal = cluster.dir().join("journal");
+    let command = [std::env::current_exe()?, "demo-workload".into(), journal.clone()];
+    let settings = Settings {
+        candidates: NAMES.map(str::to_owned).into(),
+        lease_ttl: ttl,
+        process: Some(Process {
+            command: command.iter().map(|word| word.display().to_string()).collect(),
+            ..Process::default()
+        }),
+        ..Settings::named(POLICY)
+    };
+    settings.validate()?;
+
+    say("1. Starting three nodes on this machine: a, b and c.")?;
+    cluster.start().await?;
+    say("2. Applying a policy. Its workload writes its node and token to one file, every 5 ms.\n")?;
+    let client = cluster.client("c")?;
+    client.apply(&settings, false).await?;
+    let settled = until("the first copy", PATIENCE, async || {
+        let policy = client.policy(POLICY, Read::Linearizable).await?;
+        let is_settled = |state| matches!(state, PlacementState::Running | PlacementState::Standby);
+        let all_settled = policy.placements.iter().all(|placement| is_settled(placement.state));
+        Ok((policy.lease.holders[0].ready && all_settled).then_some(policy))
+    });
+    say(status::describe(&settled.await?))?;
+    tokio::time::sleep(Duration::from_secs(2)).await;
+
+    let old = journal::read(&journal)?.pop().context("the workload has written nothing")?;
+    say(format_args!("\n3. Killing {}'s agent and its copy, with no warning to the others.", old.node))?;
+    let copy = tenure_watchdog::Process::pin(old.pid)?.context("the workload has exited")?;
+    // A line written after the descriptor was opened shows that the pid was still the workload's.
+    until("the workload", PATIENCE, async || Ok((journal::read(&journal)?.last() != Some(&old)).then_some(()))).await?;
+    cluster.kill_agent(&old.node).await?;
+    copy.kill()?;
+
+    let (killed, mut seconds) = (Instant::now(), 0);
+    let new = until("the takeover", ttl.0 + PATIENCE, async || {
+        if killed.elapsed().as_secs() > seconds {
+            seconds += 1;
+            say(format_args!("   {seconds} s  nothing runs: the others wait out {}'s lease of {ttl}", old.node))?;
+        }
+        Ok(journal::read(&journal)?.into_iter().find(|line| line.token != old.token))
+    });
+    let new = new.await?;
+    say(format_args!("   {} has taken over, with token {}.\n", new.node, new.token))?;
+
+    let client = cluster.client(&new.node)?;
+    let ready = until("the new copy", PATIENCE, async || {
+        Ok(Some(client.policy(POLICY, Read::Linearizable).await?).filter(|policy| policy.lease.holders[0].ready))
+    });
+    say(status::describe(&ready.await?))?;
+    say("")?;
+    client
+        .events(POLICY, None, Read::Linearizable)
+        .await?
+        .events
+        .iter()
+        .try_for_each(|event| say(events::describe(event)))?;
+
+    let last = journal::read(&journal)?.into_iter().filter(|line| line.token == old.token).map(|line| line.at).max();
+    let last = last.unwrap_or(old.at);
+    ensure!(last < new.at && old.token < new.token, "the two copies overlapped, or the token did not rise");
+    say(format_args!(
+        "\n4. By the workload's own file: a gap of {:.2} s, and no overlap.",
+        new.at.since(last).as_secs_f64()
+    ))
+}

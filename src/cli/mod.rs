@@ -1,0 +1,204 @@
+//! The command line.
+
+mod apply;
+mod delete;
+mod demo;
+mod events;
+mod nodes;
+mod output;
+mod policy_file;
+mod raft;
+mod status;
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use clap::{CommandFactory, Parser, Subcommand};
+use tenure_client::{Client, Error, Read};
+use tenure_lease::Span;
+use tenure_lease::settings::check_name;
+
+use crate::daemon;
+use output::{note, say};
+
+/// How often `--watch` and `--follow` ask again.
+const POLL_EVERY: Duration = Duration::from_millis(250);
+
+/// Keeps exactly one copy of a container or process running across a few hosts
+#[derive(Parser)]
+#[command(name = "tenure", version)]
+struct Cli {
+    /// The node's directory [default: /var/lib/tenure for root, else ~/.local/state/tenure]
+    #[arg(long, global = true, env = "TENURE_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run three local nodes and a workload, and show a failover
+    Demo(demo::Options),
+    /// Make a new cluster and its first node
+    Init(daemon::NodeOptions),
+    /// Make a node that enters an existing cluster
+    Join(daemon::JoinOptions),
+    /// Run this node
+    Agent(daemon::AgentOptions),
+    #[command(flatten)]
+    Ask(Ask),
+    /// Print shell completions
+    Completions { shell: clap_complete::Shell },
+    #[command(hide = true)]
+    DemoWorkload { journal: PathBuf },
+}
+
+/// The commands that ask an agent.
+#[derive(Subcommand)]
+enum Ask {
+    /// Create or change a policy
+    Apply(apply::Options),
+    /// Show who holds what, since when, and what needs attention
+    Status(status::Options),
+    /// Show takeovers, fences and changes
+    Events(events::Options),
+    /// Stop a policy's copy and remove the policy
+    Delete {
+        #[arg(value_parser = name)]
+        policy: String,
+    },
+    /// The cluster's nodes
+    #[command(subcommand)]
+    Node(nodes::NodeCommand),
+    /// Tokens that let others in
+    #[command(subcommand)]
+    Token(nodes::TokenCommand),
+    /// Look into a policy's Raft group
+    #[command(subcommand)]
+    Raft(raft::Command),
+}
+
+pub fn main() -> ExitCode {
+    match run(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever was reading has seen enough.
+        Err(error) if error.downcast_ref::<std::io::Error>().is_some_and(|io| io.kind() == ErrorKind::BrokenPipe) => {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            note(format_args!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(Cli { data_dir, command }: Cli) -> anyhow::Result<()> {
+    let data_dir = || data_dir.clone().map_or_else(default_data_dir, Ok);
+    match command {
+        Command::Demo(options) => demo::run(&options),
+        Command::DemoWorkload { journal } => demo::workload(&journal),
+        Command::Init(options) => say(daemon::init(&data_dir()?, &options)?),
+        Command::Join(options) => say(daemon::join(&data_dir()?, &options)?),
+        Command::Agent(options) => daemon::run(&data_dir()?, &options),
+        Command::Ask(ask) => {
+            let data_dir = data_dir()?;
+            ask.run(&Client::local(&data_dir)?).map_err(|error| explain_absent_agent(error, &data_dir))
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "tenure", &mut script);
+            say(String::from_utf8(script)?)
+        }
+    }
+}
+
+impl Ask {
+    #[tokio::main(flavor = "current_thread")]
+    async fn run(self, client: &Client) -> anyhow::Result<()> {
+        match self {
+            Self::Apply(options) => apply::run(client, &options).await,
+            Self::Status(options) => status::run(client, &options).await,
+            Self::Events(options) => events::run(client, &options).await,
+            Self::Delete { policy } => delete::run(client, &policy).await,
+            Self::Node(command) => command.run(client).await,
+            Self::Token(command) => command.run(client).await,
+            Self::Raft(command) => command.run(client).await,
+        }
+    }
+}
+
+fn default_data_dir() -> anyhow::Result<PathBuf> {
+    if rustix::process::geteuid().is_root() {
+        return Ok("/var/lib/tenure".into());
+    }
+    let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
+    let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+    Ok(state.context("there is no home directory; give --data-dir")?.join("tenure"))
+}
+
+fn explain_absent_agent(error: anyhow::Error, data_dir: &Path) -> anyhow::Error {
+    let Some(Error::Transport { socket, .. }) = error.downcast_ref() else { return error };
+    let dir = data_dir.display();
+    match error.root_cause().downcast_ref::<std::io::Error>().map(std::io::Error::kind) {
+        Some(ErrorKind::PermissionDenied) => {
+            anyhow!("{} belongs to another user; run this as the agent's user", socket.display())
+        }
+        Some(ErrorKind::NotFound) if data_dir.read_dir().map_or(true, |mut entries| entries.next().is_none()) => {
+            anyhow!(
+                "there is no node in {dir}; make one with `tenure init` or `tenure join`, or give another --data-dir \
+             (a node run by root is in /var/lib/tenure)"
+            )
+        }
+        Some(ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
+            anyhow!("no agent is running in {dir}; start it with `tenure agent`")
+        }
+        _ => error,
+    }
+}
+
+fn name(text: &str) -> Result<String, String> {
+    check_name(text).map(|()| text.to_owned())
+}
+
+fn span(text: &str) -> Result<Span, String> {
+    text.to_owned().try_into()
+}
+
+/// Without a quorum, an answer that is marked as stale is worth more than none.
+async fn fresh_or_stale<T>(read: impl AsyncFn(Read) -> Result<T, Error>) -> Result<T, Error> {
+    match read(Read::Linearizable).await {
+        Err(error) if error.is("no_quorum") => read(Read::Stale).await,
+        result => result,
+    }
+}
+
+/// Runs `round` once, or for ever. After a first success it outlasts an agent's restart or a policy's absence.
+async fn repeat(for_ever: bool, mut round: impl AsyncFnMut() -> anyhow::Result<()>) -> anyhow::Result<()> {
+    round().await?;
+    if !for_ever {
+        return Ok(());
+    }
+    let mut last_complaint = None;
+    loop {
+        tokio::time::sleep(POLL_EVERY).await;
+        let complaint = match round().await {
+            Err(error) if error.is::<Error>() => Some(error.to_string()),
+            result => result.map(|()| None)?,
+        };
+        if let Some(complaint) = complaint.as_ref().filter(|&new| Some(new) != last_complaint.as_ref()) {
+            note(format_args!("{complaint}; still trying"));
+        }
+        last_complaint = complaint;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_commands_are_well_formed() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+}

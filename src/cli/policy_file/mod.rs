@@ -1,0 +1,186 @@
+//! The policy file: TOML in, [`Settings`] out, and every complaint with its line.
+//!
+//! The file is rewritten as the API's JSON, so `Settings` is defined once. On the way each value's place in the
+//! file is noted under its JSON pointer, which is how an error from the server finds its line too.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, anyhow, ensure};
+use serde_json::{Map, Value};
+use tenure_lease::settings::{Container, MAX_POLICY_BYTES, Process, Settings, closest};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use crate::api::from_value;
+
+/// Keys that people will expect, and that must not look like typing mistakes.
+const NOT_IN_THIS_VERSION: [&str; 9] =
+    ["health", "route", "adopt", "fallback", "settle", "env_file", "ports", "limits", "registry"];
+/// Their values are keywords or node names, which have no capitals.
+const CASELESS: [&str; 4] = ["/candidates", "/witness", "/partitionMode", "/failbackAfter"];
+
+pub struct PolicyFile {
+    name: String,
+    text: String,
+    /// Byte offsets in `text`, by JSON pointer.
+    places: BTreeMap<String, usize>,
+}
+
+impl PolicyFile {
+    pub fn read(path: &Path) -> anyhow::Result<(Self, Settings)> {
+        let is_stdin = path == Path::new("-");
+        let name = if is_stdin { "standard input".to_owned() } else { path.display().to_string() };
+        let source: Box<dyn Read> = match is_stdin {
+            true => Box::new(std::io::stdin()),
+            false => Box::new(std::fs::File::open(path).with_context(|| format!("cannot read {name}"))?),
+        };
+        let mut bytes = Vec::new();
+        source
+            .take(MAX_POLICY_BYTES as u64 + 1)
+            .read_to_end(&mut bytes)
+            .with_context(|| format!("cannot read {name}"))?;
+        ensure!(
+            bytes.len() <= MAX_POLICY_BYTES,
+            "{name} is larger than a policy may be: {} KiB",
+            MAX_POLICY_BYTES / 1024
+        );
+        let text = String::from_utf8(bytes).with_context(|| format!("{name} must be saved as UTF-8"))?;
+        Self::parse(name, &text)
+    }
+
+    fn parse(name: String, text: &str) -> anyhow::Result<(Self, Settings)> {
+        let mut file = Self { name, text: text.to_owned(), places: BTreeMap::new() };
+        // The line is not quoted: until the file parses, there is no telling whether it holds a secret.
+        let table = DeTable::parse(text).map_err(|error| {
+            file.at(error.span().map(|span| span.start), &format!("this is not valid TOML: {}", error.message()))
+        })?;
+        let every_key = Settings {
+            container: Some(Container::default()),
+            process: Some(Process::default()),
+            ..Settings::named("")
+        };
+        let value = file.table(table.get_ref(), "", &serde_json::to_value(every_key)?)?;
+        let settings: Settings = from_value(value)
+            .and_then(|settings: Settings| settings.validate().map(|()| settings))
+            .map_err(|invalid| file.blame(&invalid.pointer, &invalid.message))?;
+        Ok((file, settings))
+    }
+
+    /// An error about the value at `pointer`, or about the nearest thing around it that the file has.
+    pub fn blame(&self, pointer: &str, message: &str) -> anyhow::Error {
+        let mut around = std::iter::successors(Some(pointer), |pointer| Some(pointer.rsplit_once('/')?.0));
+        let keys = pointer.split('/').take(3).filter(|key| key.parse::<usize>().is_err() && !key.is_empty());
+        let key = keys.map(snake_case).collect::<Vec<_>>().join(".");
+        let message = if key.is_empty() { message.to_owned() } else { format!("{key}: {message}") };
+        self.at(around.find_map(|pointer| self.places.get(pointer).copied()), &message)
+    }
+
+    fn at(&self, offset: Option<usize>, message: &str) -> anyhow::Error {
+        let line = offset.map(|offset| self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1);
+        anyhow!("{}{}: {message}", self.name, line.map(|line| format!(":{line}")).unwrap_or_default())
+    }
+
+    /// A table of Tenure's own keys, which are those of `known`.
+    fn table(&mut self, table: &DeTable, pointer: &str, known: &Value) -> anyhow::Result<Value> {
+        let known_keys = || known.as_object().into_iter().flatten().map(|(key, _)| key);
+        let mut converted = Map::new();
+        for (typed, value) in table {
+            let (offset, typed) = (typed.span().start, typed.get_ref());
+            let Some(key) = known_keys().find(|key| fold(key) == fold(typed)) else {
+                return Err(self.at(
+                    Some(offset),
+                    &unknown_key(typed, pointer, known_keys().map(|key| snake_case(key)).collect()),
+                ));
+            };
+            let pointer = format!("{pointer}/{key}");
+            if let Some(other) = self.places.insert(pointer.clone(), offset) {
+                return Err(self.at(Some(offset.max(other)), &format!("{} is given twice", snake_case(key))));
+            }
+            let value = match (value.get_ref(), &known[key]) {
+                (DeValue::Table(table), Value::Object(fields)) if !fields.is_empty() => {
+                    self.table(table, &pointer, &known[key])?
+                }
+                (DeValue::Table(table), Value::Object(_)) => self.users_table(table, &pointer)?,
+                (DeValue::Integer(_) | DeValue::Float(_), Value::String(_))
+                    if key == "leaseTtl" || key == "stopGrace" =>
+                {
+                    return Err(self.blame(&pointer, "a duration needs quotes and a unit, like \"5s\" or \"500ms\""));
+                }
+                (DeValue::String(_), Value::Array(_)) => {
+                    return Err(self.blame(&pointer, "this must be a list, like [\"one\", \"two\"]"));
+                }
+                _ => self.value(value, &pointer)?,
+            };
+            converted.insert(key.clone(), value);
+        }
+        Ok(converted.into())
+    }
+
+    /// `env` and `labels`. Keys stay as they are, and a number or a boolean is the text that was typed.
+    fn users_table(&mut self, table: &DeTable, pointer: &str) -> anyhow::Result<Value> {
+        let entries = table.iter().map(|(key, value)| {
+            let text = match value.get_ref() {
+                DeValue::String(text) => text.to_string(),
+                DeValue::Array(_) | DeValue::Table(_) => {
+                    let section = pointer.rsplit('/').next().unwrap_or_default();
+                    let message =
+                        format!("{section}: {:?} needs a string; a key with dots in it needs quotes", key.get_ref());
+                    return Err(self.at(Some(key.span().start), &message));
+                }
+                _ => self.text[value.span()].to_owned(),
+            };
+            Ok((key.get_ref().to_string(), Value::from(text)))
+        });
+        entries.collect::<anyhow::Result<Map<_, _>>>().map(Value::from)
+    }
+
+    fn value(&mut self, value: &Spanned<DeValue>, pointer: &str) -> anyhow::Result<Value> {
+        self.places.insert(pointer.to_owned(), value.span().start);
+        Ok(match value.get_ref() {
+            DeValue::String(text) if CASELESS.iter().any(|key| pointer.starts_with(key)) => {
+                text.trim().to_lowercase().into()
+            }
+            DeValue::String(text) => text.as_ref().into(),
+            DeValue::Boolean(truth) => (*truth).into(),
+            DeValue::Integer(integer) => match i64::from_str_radix(integer.as_str(), integer.radix()) {
+                Ok(number) => number.into(),
+                Err(error) => return Err(self.blame(pointer, &error.to_string())),
+            },
+            DeValue::Array(items) => {
+                let items =
+                    items.iter().enumerate().map(|(position, item)| self.value(item, &format!("{pointer}/{position}")));
+                items.collect::<anyhow::Result<Value>>()?
+            }
+            other => return Err(self.blame(pointer, &format!("a {} does not belong here", other.type_str()))),
+        })
+    }
+}
+
+fn unknown_key(typed: &str, pointer: &str, known: Vec<String>) -> String {
+    if NOT_IN_THIS_VERSION.iter().any(|key| fold(key) == fold(typed)) {
+        return format!("{typed} is not supported by this version of Tenure");
+    }
+    let top_level = serde_json::to_value(Settings::named("")).unwrap_or_default();
+    let is_misplaced = top_level.as_object().is_some_and(|keys| keys.keys().any(|key| fold(key) == fold(typed)));
+    match closest(typed, known.iter().map(String::as_str)) {
+        _ if is_misplaced => {
+            format!("{typed} does not belong in [{}]; move it above that line", pointer.trim_start_matches('/'))
+        }
+        Some(meant) => format!("unknown key {typed:?}; did you mean {meant}?"),
+        None => format!("unknown key {typed:?}; the keys here are {}", known.join(", ")),
+    }
+}
+
+/// `lease_ttl`, `Lease-TTL` and `leaseTtl` are one key.
+fn fold(key: &str) -> String {
+    key.replace(['_', '-'], "").to_lowercase()
+}
+
+fn snake_case(camel: &str) -> String {
+    camel.chars().flat_map(|c| c.is_uppercase().then_some('_').into_iter().chain(c.to_lowercase())).collect()
+}
+
+#[cfg(test)]
+mod tests;

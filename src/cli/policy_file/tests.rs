@@ -1,0 +1,78 @@
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::*;
+
+const INDEXER: &str = include_str!("../../../examples/indexer.toml");
+const HEAD: &str = "name = \"job\"\ncandidates = [\"a\"]\n";
+
+fn parse(text: &str) -> Result<Settings, String> {
+    PolicyFile::parse("job.toml".into(), text).map(|(_, settings)| settings).map_err(|error| error.to_string())
+}
+
+#[test]
+fn the_examples_are_valid() {
+    let indexer = parse(INDEXER).unwrap();
+    assert_eq!(indexer.candidates, ["a", "b", "c"]);
+    assert_eq!(indexer.container.unwrap().env["RUST_LOG"].expose(), "info");
+    assert!(parse(include_str!("../../../examples/process.toml")).unwrap().process.is_some());
+}
+
+#[test]
+fn a_file_as_people_save_and_type_it_means_the_same() {
+    for variant in [
+        format!("\u{feff}{}", INDEXER.replace('\n', "\r\n")),
+        INDEXER.replace("lease_ttl", "Lease-TTL").replace("[container]", "[Container]"),
+        INDEXER.replace("\"strict\"", "\"Strict\"").replace("\"b\"", "\" B\""),
+    ] {
+        assert_eq!(parse(&variant), parse(INDEXER));
+    }
+}
+
+#[test]
+fn users_own_keys_and_values_are_kept_as_typed() {
+    let settings = parse(&format!("{HEAD}[process]\ncommand = [\"X\"]\nenv = {{ my_Key = 1.50, On = true }}")).unwrap();
+    let Process { command, env, .. } = settings.process.unwrap();
+    assert_eq!((command[0].as_str(), env["my_Key"].expose(), env["On"].expose()), ("X", "1.50", "true"));
+}
+
+#[test]
+fn each_mistake_is_named_with_its_line() {
+    let run = "[process]\ncommand = [\"x\"]\n";
+    for (rest, complaint) in [
+        (format!("lease_tll = \"5s\"\n{run}"), "job.toml:3: unknown key \"lease_tll\"; did you mean lease_ttl?"),
+        (format!("lease_ttl = 5\n{run}"), "job.toml:3: lease_ttl: a duration needs quotes and a unit"),
+        (format!("lease_ttl = \"1ms\"\n{run}"), "job.toml:3: lease_ttl: the lease ttl must be from 500ms to 5m"),
+        (format!("NAME = \"x\"\n{run}"), "job.toml:3: name is given twice"),
+        (format!("{run}lease_ttl = \"1s\""), "job.toml:5: lease_ttl does not belong in [process]"),
+        (format!("{run}[health]"), "job.toml:5: health is not supported by this version"),
+        ("[process]\ncommand = \"x y\"".into(), "job.toml:4: process.command: this must be a list"),
+        ("[process]\ncommand = [\n\"x\",\n1]".into(), "job.toml:6: process.command: invalid type: integer"),
+        ("[container]\nuser = \"x\"".into(), "job.toml:3: container: missing field `image`"),
+        (String::new(), "job.toml: the policy has nothing to run"),
+    ] {
+        let error = parse(&format!("{HEAD}{rest}")).unwrap_err();
+        assert!(error.starts_with(complaint), "{error}");
+    }
+}
+
+#[test]
+fn no_complaint_quotes_a_value_of_env() {
+    for env in ["{ KEY = hunter22 }", "{ KEY = [\"hunter22\"] }", "\"KEY=hunter22\"", "[\"KEY=hunter22\"]"] {
+        let error = parse(&format!("{HEAD}[process]\ncommand = [\"x\"]\nenv = {env}")).unwrap_err();
+        assert!(error.starts_with("job.toml:5") && !error.contains("hunter22"), "{error}");
+    }
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(7400), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn a_damaged_file_is_valid_or_refused_by_name(start in 0..INDEXER.len(), length in 0..20_usize, patch in "[\\PC\n]{0,8}") {
+        let damaged = format!("{}{patch}{}", &INDEXER[..start], &INDEXER[(start + length).min(INDEXER.len())..]);
+        match parse(&damaged) {
+            Ok(settings) => prop_assert_eq!(settings.validate(), Ok(())),
+            Err(error) => prop_assert!(error.starts_with("job.toml"), "{}", error),
+        }
+    }
+}

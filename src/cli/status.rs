@@ -1,0 +1,149 @@
+//! `tenure status`.
+
+use std::io::IsTerminal;
+
+use tenure_client::types::{Placement, Policy, PolicyList};
+use tenure_client::{Client, Error, Read};
+
+use super::output::{json, json_line, or_dash, say, table, time, word};
+use super::{fresh_or_stale, repeat};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// [default: all of them, one to a line]
+    #[arg(value_parser = super::name)]
+    policy: Option<String>,
+    #[arg(long)]
+    json: bool,
+    /// Show it again whenever it changes
+    #[arg(long)]
+    watch: bool,
+}
+
+pub async fn run(client: &Client, options: &Options) -> anyhow::Result<()> {
+    let mut shown = None;
+    repeat(options.watch, async || {
+        let (value, text) = match &options.policy {
+            Some(name) => {
+                let policy = fresh_or_stale(async |read| client.policy(name, read).await).await?;
+                (serde_json::to_value(&policy)?, describe(&policy))
+            }
+            None => {
+                let list = all(client).await?;
+                (serde_json::to_value(&list)?, overview(&list))
+            }
+        };
+        if shown.as_ref() == Some(&value) {
+            return Ok(());
+        }
+        let value = shown.insert(value);
+        match (options.json, options.watch) {
+            (true, true) => json_line(value),
+            (true, false) => json(value),
+            (false, true) if std::io::stdout().is_terminal() => {
+                print!("\x1b[H\x1b[2J");
+                say(text)
+            }
+            (false, true) => say(format_args!("{text}\n")),
+            (false, false) => say(text),
+        }
+    })
+    .await
+}
+
+/// Each policy as fresh as it can be had.
+pub async fn all(client: &Client) -> Result<PolicyList, Error> {
+    let mut list = fresh_or_stale(async |read| client.policies(read).await).await?;
+    if !list.unavailable.is_empty() {
+        for policy in client.policies(Read::Stale).await?.policies {
+            if let Some(position) = list.unavailable.iter().position(|missing| missing.name == policy.settings.name) {
+                list.unavailable.remove(position);
+                list.policies.push(policy);
+            }
+        }
+        list.policies.sort_by(|a, b| a.settings.name.cmp(&b.settings.name));
+    }
+    Ok(list)
+}
+
+fn concerns(policy: &Policy) -> Vec<String> {
+    let stale = policy.stale.then(|| "STALE: read without a quorum, so this may be out of date".to_owned());
+    let deleting = policy.deleting.then(|| "the policy is being deleted".to_owned());
+    let reason = policy.lease.reason.as_ref().map(|reason| format!("{}: {}", reason.code, reason.message));
+    let witness = policy.lease.witness.warning.map(|warning| warning.to_string());
+    [stale, deleting, reason].into_iter().flatten().chain(policy.warnings.iter().cloned()).chain(witness).collect()
+}
+
+fn overview(list: &PolicyList) -> String {
+    if list.policies.is_empty() && list.unavailable.is_empty() {
+        return "There are no policies. Make one with `tenure apply FILE`.".into();
+    }
+    let readable = list.policies.iter().flat_map(|policy| {
+        let (lease, concerns) = (&policy.lease, concerns(policy).join("; "));
+        lease.holders.iter().map(move |holder| {
+            [
+                policy.settings.name.clone(),
+                or_dash(holder.holder_node_id.as_ref()),
+                or_dash(holder.token),
+                if holder.ready { "yes" } else { "no" }.to_owned(),
+                or_dash(holder.holder_since.map(time)),
+                format!("{}/{}", lease.voter_margin.reachable, lease.voter_margin.voters),
+                concerns.clone(),
+            ]
+        })
+    });
+    let unknown = || "?".to_owned();
+    let unreadable = list.unavailable.iter().map(|policy| {
+        [policy.name.clone(), unknown(), unknown(), unknown(), unknown(), unknown(), policy.detail.clone()]
+    });
+    table(["POLICY", "HOLDER", "TOKEN", "READY", "SINCE", "VOTERS", "NOTES"], readable.chain(unreadable))
+}
+
+pub fn describe(policy: &Policy) -> String {
+    let (settings, lease) = (&policy.settings, &policy.lease);
+    let mut lines = vec![format!(
+        "Policy  {}: {} mode, {}, lease ttl {}, revision {}",
+        settings.name,
+        word(&lease.mode),
+        word(&settings.partition_mode),
+        settings.lease_ttl,
+        policy.revision
+    )];
+    lines.extend(lease.holders.iter().map(|holder| {
+        match (&holder.holder_node_id, holder.token, holder.holder_since) {
+            (Some(node), Some(token), Some(since)) => {
+                let ready = if holder.ready { "ready" } else { "not ready" };
+                format!("Slot {}  held by {node} with token {token} since {}, {ready}", holder.slot, time(since))
+            }
+            _ => format!("Slot {}  free", holder.slot),
+        }
+    }));
+    let witness = lease.witness.node_id.as_ref().map(|node| format!(" (witness: {node})")).unwrap_or_default();
+    let margin = lease.voter_margin;
+    lines.push(format!(
+        "Voters  {}{witness}: {} reachable, {} required, margin {}",
+        lease.voters.join(", "),
+        margin.reachable,
+        margin.required,
+        margin.margin
+    ));
+    let row = |placement: &Placement| {
+        let excluded = lease.excluded_nodes.iter().find(|excluded| excluded.node_id == placement.node_id);
+        let excluded = excluded.map(|excluded| format!("excluded: {}", excluded.reason));
+        let notes: Vec<_> = excluded.into_iter().chain(placement.message.clone()).collect();
+        [placement.node_id.clone(), word(&placement.state), notes.join("; ")]
+    };
+    lines.push(format!("\n{}", table(["CANDIDATE", "STATE", "NOTES"], policy.placements.iter().map(row))));
+
+    for (node, failure) in
+        policy.placements.iter().filter_map(|placement| Some((&placement.node_id, placement.last_failure.as_ref()?)))
+    {
+        let how = failure.exit_code.map_or_else(|| "failed".to_owned(), |code| format!("exited with code {code}"));
+        lines.push(format!("\nThe copy on {node} {how} at {}", time(failure.at)));
+        lines.extend(failure.last_output.lines().map(|line| format!("  | {line}")));
+    }
+    let concerns = concerns(policy);
+    lines.extend((!concerns.is_empty()).then(String::new));
+    lines.extend(concerns.iter().map(|concern| format!("! {concern}")));
+    lines.join("\n")
+}
