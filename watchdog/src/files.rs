@@ -69,7 +69,9 @@ pub(crate) fn remove(path: &Path) -> io::Result<()> {
 }
 
 pub(crate) fn remove_all(path: &Path) -> io::Result<()> {
-    unless_missing(fs::remove_dir_all(path).map_err(at(path))).map(drop)
+    let attempt = || unless_missing(fs::remove_dir_all(path).map_err(at(path))).map(drop);
+    // A keeper or the watchdog may be writing its last file there.
+    if (0..4).any(|_| attempt().is_ok()) { Ok(()) } else { attempt() }
 }
 
 /// The names in a directory. None if it is missing.

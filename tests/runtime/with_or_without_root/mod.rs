@@ -1,0 +1,4 @@
+//! What must hold both in a cgroup and in a marked process tree.
+
+mod deadlines;
+mod processes;
