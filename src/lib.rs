@@ -9,3 +9,5 @@ pub mod daemon;
 pub mod group;
 pub mod peer;
 pub mod runtime;
+#[cfg(test)]
+mod testing;

@@ -134,6 +134,10 @@ impl Client {
         self.fetch(self.request(Method::GET, &["nodes"])).await
     }
 
+    pub async fn remove_node(&self, name: &str) -> Result<(), Error> {
+        self.send(self.request(Method::DELETE, &["nodes", name])).await.map(drop)
+    }
+
     pub async fn create_join_token(&self, request: &JoinTokenRequest) -> Result<JoinToken, Error> {
         self.fetch(self.request(Method::POST, &["join-tokens"]).json(request)).await
     }

@@ -36,7 +36,7 @@ number! {
     Token(u64)
 }
 number! {
-    /// Counts the starts of one node's agent.
+    /// Rises with each start of one node's agent.
     Incarnation(u64)
 }
 number! {

@@ -9,13 +9,13 @@ use tenure_client::types::{Applied, Change, EventPage, Policy, PolicyList, RaftL
 use tenure_lease::audit::CursorTooOld;
 use tenure_lease::settings::{Invalid, Settings, closest};
 use tenure_lease::voters::majority;
-use tenure_lease::{Command, GroupId, Incarnation, NodeId, NodeRef, PolicyState, Rejection, Timing, WallTime};
+use tenure_lease::{Command, GroupId, Incarnation, NodeId, NodeRef, PolicyState, Rejection, Timing};
 use tenure_raft_store::Store;
 use tokio::time::timeout;
 
 use super::question::Query;
 use super::{Agent, Answer, Question};
-use crate::catalog::{self, Applicant, Catalog, Done, Fingerprint, PolicyRecord, Refusal};
+use crate::catalog::{self, Applicant, Catalog, PolicyRecord, Refusal};
 use crate::clock::Clock;
 use crate::group::{Group, Outcome};
 use crate::peer::Network;
@@ -55,7 +55,7 @@ fn being_deleted(name: &str) -> AdminError {
     AdminError::Conflict(format!("policy {name} is being deleted; apply it again once it has gone"))
 }
 
-fn did_you_mean<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+pub(super) fn did_you_mean<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     closest(typed, known).map(|word| format!("; did you mean {word:?}?")).unwrap_or_default()
 }
 
@@ -76,38 +76,16 @@ impl Agent {
         timeout(READ_PATIENCE, refreshed).await.ok().flatten().ok_or_else(|| no_quorum("the catalog"))
     }
 
-    async fn change_catalog(&self, command: catalog::Command) -> Result<catalog::Outcome, AdminError> {
+    /// Returns once the change is in this node's own catalog too.
+    pub async fn record(&self, command: catalog::Command) -> Result<(), AdminError> {
+        self.change_catalog(command).await??;
+        self.refresh_catalog().await
+    }
+
+    pub(super) async fn change_catalog(&self, command: catalog::Command) -> Result<catalog::Outcome, AdminError> {
         match timeout(WRITE_PATIENCE, self.ask(GroupId::CATALOG, &Question::Propose(command.into()))).await {
             Ok(Some(Answer::Outcome(Outcome::Catalog(outcome)))) => Ok(outcome),
             _ => Err(no_quorum("the catalog")),
-        }
-    }
-
-    /// Returns when the token expires.
-    pub async fn offer_join(&self, secret: Fingerprint, ttl: Duration) -> Result<WallTime, AdminError> {
-        let at = self.node.presence.wall();
-        let expires_at = at.checked_add(ttl).map_err(|error| Invalid::at("/ttl", error.to_string()))?;
-        self.change_catalog(catalog::Command::OfferJoin { secret, at, expires_at }).await??;
-        Ok(expires_at)
-    }
-
-    pub async fn admit(&self, secret: Fingerprint, applicant: Applicant) -> Result<NodeId, AdminError> {
-        self.refresh_catalog().await?;
-        let at = self.node.presence.wall();
-        // Vetted here first, so that a stranger cannot make the catalog's log grow.
-        self.read_catalog(|catalog| catalog.vet(&secret, at, &applicant))?;
-        let replaced = self.read_catalog(|catalog| {
-            catalog.node_named(&applicant.name).filter(|old| catalog.nodes()[&old.id].key != applicant.key)
-        });
-        if replaced.is_some_and(|old| self.vitals(old.id, Timing::DEFAULT).is_some()) {
-            return Err(AdminError::Conflict(format!(
-                "node {} is online; stop its agent before replacing it",
-                applicant.name
-            )));
-        }
-        match self.change_catalog(catalog::Command::Admit { secret, at, applicant }).await?? {
-            Done::Admitted(id) => Ok(id),
-            _ => Err(Refusal::Outdated.into()),
         }
     }
 

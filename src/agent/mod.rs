@@ -6,6 +6,7 @@
 mod admin;
 mod copy;
 mod leader;
+mod members;
 mod placement;
 mod question;
 mod roster;
@@ -47,6 +48,8 @@ pub struct Parts {
     /// Addresses to try until this node's own replica of the catalog has some.
     pub seeds: BTreeMap<NodeId, String>,
     pub leader_follows_holder: bool,
+    /// Random, and new at each start.
+    pub salt: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,8 +89,10 @@ fn services(
 impl Agent {
     /// Reads what is stored. Nothing is done for any policy until `run`.
     pub async fn open(parts: Parts) -> std::io::Result<Arc<Self>> {
-        let Parts { me, clock, network, store, guard, runtimes, seeds, leader_follows_holder } = parts;
-        let incarnation = store.get_meta::<Incarnation>("incarnation").await?.unwrap_or_default().next();
+        let Parts { me, clock, network, store, guard, runtimes, seeds, leader_follows_holder, salt } = parts;
+        let Incarnation(last) = store.get_meta("incarnation").await?.unwrap_or_default();
+        // Two clones of one store count alike. The salt keeps them from both claiming one grant.
+        let incarnation = Incarnation((((last >> u32::BITS) + 1) << u32::BITS) | u64::from(salt));
         store.put_meta("incarnation", &incarnation).await?;
 
         let node = services(me, clock, network, store, incarnation);

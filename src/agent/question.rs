@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 use tenure_client::types::{Applied, EventPage, Policy, RaftLog, RaftStatus};
-use tenure_lease::NodeRef;
 use tenure_lease::audit::CursorTooOld;
 use tenure_lease::settings::Settings;
+use tenure_lease::{NodeId, NodeRef};
 
 use crate::group::{Command, Outcome};
 
@@ -21,6 +21,7 @@ pub enum Question {
 pub enum Query {
     /// Of the catalog.
     AppliedIndex,
+    HasMember(NodeId),
     Status,
     /// What applying these settings would do.
     Preview(Box<Settings>, Vec<NodeRef>),
@@ -38,6 +39,7 @@ pub enum Query {
 pub enum Answer {
     Outcome(Outcome),
     AppliedIndex(u64),
+    HasMember(bool),
     /// `None` if the policy was created and its settings never arrived.
     Status(Option<Box<Policy>>),
     /// `None` if the policy is being deleted.

@@ -6,19 +6,14 @@ use tenure_client::types::{EventPage, RaftLog};
 use tenure_lease::{GroupId, NodeId};
 
 use super::question::Query;
-use super::route::LONGEST_QUESTION;
-use super::{Agent, Answer, Question};
+use super::route::{LONGEST_QUESTION, Reach};
+use super::{Agent, Answer, PolicyGroup, Question};
 use crate::group::{Command, Instance};
 use crate::peer::{Inbox, Message, Reply, Request};
 
 impl Inbox for Agent {
-    fn admits(&self, node: NodeId) -> Result<(), String> {
-        if self.catalog.state.read(|catalog| catalog.is_removed(node)) {
-            return Err("this node has been removed from the cluster or replaced; \
-                        to take the name back, run `tenure join --replace` with a new token"
-                .into());
-        }
-        Ok(())
+    fn is_removed(&self, node: NodeId) -> bool {
+        self.catalog.state.read(|catalog| catalog.is_removed(node))
     }
 
     fn connected(&self, node: NodeId) {
@@ -26,7 +21,7 @@ impl Inbox for Agent {
     }
 
     fn deliver(self: Arc<Self>, from: NodeId, message: &[u8]) {
-        if self.admits(from).is_err() {
+        if self.is_removed(from) {
             return;
         }
         let peers = &self.node.peers;
@@ -53,12 +48,18 @@ impl Inbox for Agent {
 impl Agent {
     async fn reply(self: &Arc<Self>, from: NodeId, request: Request) -> Option<Reply> {
         match request {
-            Request::Raft(group, call) if call.speaker() == from => {
+            Request::Raft(group, call)
+                if call.speaker() == from && self.read_catalog(|catalog| catalog.may_have(group)) =>
+            {
                 let instance = match group {
                     GroupId::CATALOG => self.catalog.started().await,
                     // Being called is how a node learns that it has been added to a group.
                     _ => self.ensure_policy(group)?.started().await,
                 };
+                if self.is_outsider(from, group, &instance).await {
+                    tracing::warn!(%from, %group, "refused a Raft call from a node that is not in the group");
+                    return None;
+                }
                 instance.serve(call).await.map(Reply::Raft)
             }
             Request::Ask(group, question) if may_ask(from, &question) => {
@@ -71,6 +72,24 @@ impl Agent {
         }
     }
 
+    /// A replica that lags must obey a leader, and vote for a candidate, that it has never heard of. So it takes a
+    /// leader with a quorum to say that a node is not in the group.
+    async fn is_outsider(&self, node: NodeId, group: GroupId, instance: &Instance) -> bool {
+        if instance.has_member(node) || instance.leader().is_none_or(|leader| leader == node) {
+            return false;
+        }
+        let question = Question::Fresh(Query::HasMember(node));
+        let answer =
+            tokio::time::timeout(instance.timing.retry_every(), self.try_ask(group, &question, Reach::LastWay));
+        matches!(answer.await, Ok(Some(Answer::HasMember(false))))
+    }
+
+    /// A former member may still have a copy or a standby to report on.
+    fn has_part_in(&self, node: NodeId, group: GroupId, instance: &Instance) -> bool {
+        let has_reported = |policy: Arc<PolicyGroup>| policy.state.read(|state| state.condition(node).is_some());
+        instance.has_member(node) || self.policy(group).is_some_and(has_reported)
+    }
+
     /// Only a member of the group is trusted to have checked who was speaking.
     fn may_forward(&self, from: NodeId, group: GroupId, question: &Question) -> bool {
         let is_member = self.instance(group).is_some_and(|instance| instance.has_member(from));
@@ -79,6 +98,9 @@ impl Agent {
 
     pub(super) async fn answer(&self, group: GroupId, question: Question) -> Option<Answer> {
         let instance = self.instance(group)?;
+        if speaker(&question).is_some_and(|node| !self.has_part_in(node, group, &instance)) {
+            return None;
+        }
         match question {
             Question::Propose(command) => instance.propose(command).await.map(Answer::Outcome),
             Question::Fresh(query) if instance.confirm_leadership().await => {
@@ -92,6 +114,7 @@ impl Agent {
     async fn read(&self, instance: &Instance, group: GroupId, query: Query, stale: bool) -> Option<Answer> {
         Some(match query {
             Query::AppliedIndex => Answer::AppliedIndex(self.catalog.state.read(|catalog| catalog.index)),
+            Query::HasMember(node) => Answer::HasMember(instance.has_member(node)),
             Query::Status => {
                 Answer::Status(self.status_of(&*self.policy(group)?, &instance.voters(), stale).map(Box::new))
             }

@@ -9,7 +9,7 @@ use axum::extract::connect_info::{ConnectInfo, Connected};
 use axum::extract::rejection::{BytesRejection, QueryRejection};
 use axum::extract::{DefaultBodyLimit, Path, Query, State};
 use axum::http::StatusCode;
-use axum::routing::{get, post};
+use axum::routing::{self, get, post};
 use axum::serve::IncomingStream;
 use axum::{Json, Router};
 use bytes::Bytes;
@@ -64,6 +64,7 @@ impl Api {
             .route("/v1/policies/{name}/raft", get(raft_status))
             .route("/v1/policies/{name}/raft/log", get(raft_log))
             .route("/v1/nodes", get(nodes))
+            .route("/v1/nodes/{name}", routing::delete(remove_node))
             .route("/v1/join-tokens", post(create_join_token))
             .fallback(problem::no_such_path)
             .method_not_allowed_fallback(problem::no_such_method)
@@ -157,6 +158,11 @@ async fn raft_log(State(api): Shared, Path(name): Path<String>, params: Params<L
 
 async fn nodes(State(api): Shared) -> Json<NodeList> {
     Json(NodeList { nodes: api.agent.nodes() })
+}
+
+async fn remove_node(State(api): Shared, Path(name): Path<String>) -> Result<StatusCode, Failure> {
+    api.agent.remove_node(&name).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 async fn create_join_token(State(api): Shared, body: Body) -> Reply<JoinToken> {

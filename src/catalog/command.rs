@@ -37,6 +37,9 @@ pub enum Command {
     OfferJoin { secret: Fingerprint, at: WallTime, expires_at: WallTime },
     #[display("{} asks to join", applicant.name)]
     Admit { secret: Fingerprint, at: WallTime, applicant: Applicant },
+    /// `removals_seen` keeps two removals, each harmless alone, from together costing a quorum.
+    #[display("node {node} is removed")]
+    Remove { node: NodeId, removals_seen: u64 },
     /// `drops_seen` keeps a late duplicate from bringing a deleted policy back.
     #[display("policy {} is created", record.name)]
     CreatePolicy { record: PolicyRecord, drops_seen: u64 },
@@ -74,6 +77,8 @@ pub enum Refusal {
          name the physical host with --host-id, giving the same value as {0}'s only if they share one"
     )]
     SameHostId(String),
+    #[error("node {0} alone has the CA's key; first start another node with a runtime, which will fetch it")]
+    LastSigner(String),
     #[error("the cluster already has {0} policies, which is the limit")]
     TooManyPolicies(usize),
     #[error("the catalog changed in the meantime; try again")]

@@ -71,6 +71,16 @@ impl Catalog {
         self.has_seen(node) && !self.nodes.contains_key(&node)
     }
 
+    /// How many nodes have ever been removed or replaced.
+    pub fn removals(&self) -> u64 {
+        self.last_node.0 - self.nodes.len() as u64
+    }
+
+    /// Allows for a replica that lags, and still bounds the groups that a peer can make this node start.
+    pub fn may_have(&self, group: GroupId) -> bool {
+        group.0 <= self.last_group.0 + MAX_POLICIES as u64
+    }
+
     pub fn policies(&self) -> &BTreeMap<GroupId, PolicyRecord> {
         &self.policies
     }
@@ -106,6 +116,7 @@ impl Catalog {
                 Ok(Done::Recorded)
             }
             Command::Admit { secret, at, applicant } => self.admit(secret, *at, applicant).map(Done::Admitted),
+            Command::Remove { node, removals_seen } => self.remove(*node, *removals_seen).map(|()| Done::Recorded),
             Command::CreatePolicy { record, drops_seen } => self.create(record, *drops_seen).map(Done::Created),
             Command::DropPolicy { group, last_token } => {
                 if let Some(record) = self.policies.remove(group) {
@@ -127,9 +138,10 @@ impl Catalog {
         if at >= token.expires_at {
             return Err(Refusal::ExpiredJoinToken(token.expires_at));
         }
+        // A removed node rejoins with the same command as a replaced one, and removed names are not kept.
         match (self.node_named(&applicant.name), applicant.replaces) {
             (Some(_), false) => return Err(Refusal::NameTaken(applicant.name.clone())),
-            (None, true) => return Err(Refusal::NothingToReplace(applicant.name.clone())),
+            (None, true) if self.removals() == 0 => return Err(Refusal::NothingToReplace(applicant.name.clone())),
             _ => {}
         }
         for other in self.nodes.values().filter(|other| other.name != applicant.name) {
@@ -158,6 +170,25 @@ impl Catalog {
         self.last_node = self.last_node.next();
         self.nodes.insert(self.last_node, NodeRecord { name: name.clone(), address, host_id, key, signer });
         NodeRef { id: self.last_node, name }
+    }
+
+    fn remove(&mut self, node: NodeId, removals_seen: u64) -> Result<(), Refusal> {
+        if self.is_removed(node) {
+            return Ok(());
+        }
+        if removals_seen != self.removals() {
+            return Err(Refusal::Outdated);
+        }
+        self.require_other_signer(node)?;
+        self.nodes.remove(&node);
+        Ok(())
+    }
+
+    fn require_other_signer(&self, node: NodeId) -> Result<(), Refusal> {
+        match self.nodes.iter().filter(|(_, record)| record.signer).collect::<Vec<_>>()[..] {
+            [(&only, record)] if only == node => Err(Refusal::LastSigner(record.name.clone())),
+            _ => Ok(()),
+        }
     }
 
     fn create(&mut self, record: &PolicyRecord, drops_seen: u64) -> Result<GroupId, Refusal> {

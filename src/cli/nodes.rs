@@ -13,16 +13,24 @@ pub enum NodeCommand {
         #[arg(long)]
         json: bool,
     },
+    /// Put a node out of the cluster for good
+    Remove {
+        #[arg(value_parser = super::name)]
+        node: String,
+    },
 }
 
 impl NodeCommand {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
-        let list = client.nodes().await?;
         match self {
-            Self::List { json: true } => json(&list),
+            Self::List { json: true } => json(&client.nodes().await?),
+            Self::Remove { node } => {
+                client.remove_node(&node).await?;
+                say(format_args!("Node {node} is removed. Its agent stops as soon as it hears of this."))
+            }
             Self::List { json: false } => say(table(
                 ["NODE", "STATE", "ADDRESS", "RUNTIMES", "CATALOG", "HOST"],
-                list.nodes.into_iter().map(|node| {
+                client.nodes().await?.nodes.into_iter().map(|node| {
                     let runtimes: Vec<_> = node.runtimes.iter().map(ToString::to_string).collect();
                     [
                         node.name,

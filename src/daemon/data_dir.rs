@@ -21,6 +21,7 @@ use super::address::Address;
 const NODE: &str = "node";
 const UNFINISHED_NODE: &str = "node.unfinished";
 const IDENTITY: &str = "identity.json";
+const DISOWNED: &str = "disowned";
 const STORE: &str = "store";
 
 /// No `Debug`: it holds keys.
@@ -88,6 +89,19 @@ impl DataDir {
         read().with_context(|| format!("cannot read {}", path.display()))
     }
 
+    /// Why this node may never start again, if so.
+    pub fn disowned(&self) -> anyhow::Result<Option<String>> {
+        let path = self.path.join(NODE).join(DISOWNED);
+        match fs::read_to_string(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            read => read.map(Some).with_context(|| format!("cannot read {}", path.display())),
+        }
+    }
+
+    pub fn disown(&self, why: &str) -> anyhow::Result<()> {
+        write_private(&self.path.join(NODE), DISOWNED, why.as_bytes())
+    }
+
     pub fn open_store(&self) -> Result<RocksDisk, tenure_raft_store::OpenError> {
         RocksDisk::open(&self.path.join(NODE).join(STORE))
     }
@@ -107,10 +121,7 @@ impl DataDir {
     /// Returns where a node that was here before has been moved to.
     pub fn finish_node(&self, identity: &Identity) -> anyhow::Result<Option<PathBuf>> {
         let unfinished = self.path.join(UNFINISHED_NODE);
-        let mut file = File::options().write(true).create_new(true).mode(0o600).open(unfinished.join(IDENTITY))?;
-        file.write_all(&serde_json::to_vec_pretty(identity)?)?;
-        file.sync_all()?;
-        File::open(&unfinished)?.sync_all()?;
+        write_private(&unfinished, IDENTITY, &serde_json::to_vec_pretty(identity)?)?;
 
         let set_aside = self.has_node().then(|| self.path.join(format!("{NODE}.replaced-by-{}", identity.node.id)));
         if let Some(set_aside) = &set_aside {
@@ -149,6 +160,19 @@ impl Drop for DataDir {
             _ = fs::remove_dir(&self.path);
         }
     }
+}
+
+/// Durable on return, and a crash leaves the old contents or the new.
+fn write_private(dir: &Path, name: &str, contents: &[u8]) -> anyhow::Result<()> {
+    let (path, next) = (dir.join(name), dir.join(format!("{name}.next")));
+    let write = || {
+        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&next)?;
+        file.write_all(contents)?;
+        file.sync_all()?;
+        fs::rename(&next, &path)?;
+        File::open(dir)?.sync_all()
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
 }
 
 fn no_node(path: &Path) -> anyhow::Error {

@@ -64,7 +64,6 @@ impl Invitation {
     pub async fn issue(agent: &Agent, authority: &[u8], ttl: Duration) -> Result<(String, WallTime), AdminError> {
         let secret = rand::random::<[u8; 16]>();
         let expires_at = agent.offer_join(Fingerprint::of(&secret), ttl).await?;
-        agent.refresh_catalog().await?;
         let addresses = agent.read_catalog(|catalog| {
             let mut signers: Vec<_> = catalog.nodes().iter().filter(|(_, node)| node.signer).collect();
             signers.sort_by_key(|(id, _)| **id != agent.me().id);

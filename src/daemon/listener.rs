@@ -1,5 +1,6 @@
 //! The node's one TCP port. TLS's protocol negotiation says what each connection is for.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -40,14 +41,19 @@ impl Port {
             };
             let (Ok(stranger), port) = (strangers.clone().try_acquire_owned(), port.clone()) else { continue };
             tokio::spawn(async move {
-                if let Err(error) = port.serve_one(stream, stranger).await {
+                if let Err(error) = port.serve_one(stream, from, stranger).await {
                     tracing::debug!(%from, error = format!("{error:#}"), "a connection ended");
                 }
             });
         }
     }
 
-    async fn serve_one(&self, stream: TcpStream, stranger: OwnedSemaphorePermit) -> anyhow::Result<()> {
+    async fn serve_one(
+        &self,
+        stream: TcpStream,
+        from: SocketAddr,
+        stranger: OwnedSemaphorePermit,
+    ) -> anyhow::Result<()> {
         stream.set_nodelay(true)?;
         let stream = timeout(HANDSHAKE_WITHIN, self.acceptor.accept(stream)).await??;
         let (_, session) = stream.get_ref();
@@ -56,7 +62,8 @@ impl Port {
                 let certificate = session.peer_certificates().and_then(<[_]>::first);
                 let node = certificate.and_then(node_of).context("no node's certificate")?;
                 drop(stranger);
-                self.links.accept(node, stream).await
+                self.links.accept(node, stream, from).await;
+                Ok(())
             }
             Some(JOIN_PROTOCOL) => {
                 enrollment::serve(&self.agent, &self.identity, frame(stream, enrollment::LARGEST_REQUEST)).await

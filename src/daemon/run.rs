@@ -1,5 +1,6 @@
 //! `tenure agent`: puts a node together from its real parts, and runs it until it is told to stop.
 
+use std::fmt::Display;
 use std::io::IsTerminal;
 use std::net::SocketAddr;
 use std::path::Path;
@@ -18,12 +19,14 @@ use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::EnvFilter;
 
 use super::address::listen;
-use super::data_dir::DataDir;
+use super::data_dir::{DataDir, Identity};
 use super::listener::Port;
 use crate::agent::{Agent, Parts, Stop};
 use crate::api::Api;
 use crate::clock::SystemClock;
 use crate::peer::Inbox;
+use crate::peer::greeting::Disowned;
+use crate::peer::lineage::Lineage;
 use crate::peer::link::Links;
 use crate::peer::tls::Tls;
 use crate::runtime::{Host, HostOptions};
@@ -97,39 +100,43 @@ fn start_logging() -> anyhow::Result<WorkerGuard> {
 async fn serve(dir: &DataDir, path: &Path, options: &AgentOptions) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let (identity, kinds) = (dir.identity()?, options.runtimes()?);
+    if let Some(why) = dir.disowned()? {
+        return Err(cannot_take_part(&identity, &why));
+    }
     let authority = CertificateDer::from_pem_slice(identity.authority.as_bytes()).context("the CA's certificate")?;
     let tls = Tls::new(authority.clone(), &identity.certificate, &identity.key)?;
     let address = options.listen.unwrap_or_else(|| identity.address.default_listen());
     let listener = listen(address)?;
     let host = Host::open(path, &identity.cluster_id, &identity.node.name, &kinds, &options.host).await?;
-    let disk = dir.open_store().map_err(|error| match error {
-        OpenError::Missing { .. } | OpenError::Corrupt { .. } => anyhow::anyhow!(
-            "{error}. Node {0} cannot vote without its data; take its place again with \
-             `tenure join --replace --name {0} --advertise {1} TOKEN`",
-            identity.node,
-            identity.address
-        ),
+    let disk = Arc::new(dir.open_store().map_err(|error| match error {
+        OpenError::Missing { .. } => cannot_take_part(&identity, &"its store is missing"),
+        OpenError::Corrupt { dir, cause } => {
+            cannot_take_part(&identity, &format!("the store in {} is corrupt ({cause})", dir.display()))
+        }
         other => other.into(),
-    })?;
+    })?);
+    let store = Store::new(disk.clone());
+    let lineage = Lineage::open(store.clone(), move || disk.durable_batches()).await?;
     let socket = dir.bind_socket()?;
 
-    let links = Links::new(tls.clone());
+    let links = Links::new(tls.clone(), lineage);
     let agent = Agent::open(Parts {
         me: identity.node.clone(),
         clock: Arc::new(SystemClock),
         network: links.clone(),
-        store: Store::new(Arc::new(disk)),
+        store,
         guard: host.guard.clone(),
         runtimes: host.runtimes.clone(),
         seeds: identity.seeds.clone(),
         leader_follows_holder: options.leader_follows_holder,
+        salt: rand::random(),
     })
     .await?;
     links.deliver_to(Arc::downgrade(&agent) as Weak<dyn Inbox>);
     tracing::info!(node = %identity.node, id = %identity.node.id, %address, runtimes = ?kinds, "the agent has started");
 
     let api = Api { agent: agent.clone(), authority };
-    let port = Port { acceptor: tls.acceptor, links, agent: agent.clone(), identity };
+    let port = Port { acceptor: tls.acceptor, links: links.clone(), agent: agent.clone(), identity: identity.clone() };
     let stopped = async {
         tokio::select! { _ = terminate.recv() => {} _ = interrupt.recv() => {} }
         let stop =
@@ -137,7 +144,21 @@ async fn serve(dir: &DataDir, path: &Path, options: &AgentOptions) -> anyhow::Re
         tracing::info!(?stop, "stopping");
         agent.stop(stop).await;
     };
+    let disowned = async {
+        tokio::select! {
+            why = links.disowned.wait() => *why,
+            () = agent.until_removed() => Disowned::Removed,
+        }
+    };
     let result = tokio::select! {
+        why = disowned => {
+            _ = links.disowned.set(why);
+            if let Err(error) = dir.disown(&why.to_string()) {
+                tracing::error!(error = format!("{error:#}"), "only its peers will keep this node out");
+            }
+            Err(cannot_take_part(&identity, &why))
+        }
+        error = links.lineage.keep_saved(|node| agent.is_removed(node)) => Err(error).context("cannot write the store"),
         error = agent.run() => Err(error).context("cannot read the store"),
         never = port.serve(listener) => never,
         ended = api.serve_local(socket) => ended.context("the API stopped"),
@@ -145,6 +166,14 @@ async fn serve(dir: &DataDir, path: &Path, options: &AgentOptions) -> anyhow::Re
     };
     dir.remove_socket();
     result
+}
+
+fn cannot_take_part(Identity { node, address, .. }: &Identity, why: &dyn Display) -> anyhow::Error {
+    anyhow::anyhow!(
+        "node {node} cannot take part: {why}. To rejoin, get a token from `tenure token create` on another node, \
+         and run `tenure join --replace --name {node} --advertise {address} TOKEN` here. \
+         If another host is rightly {node}, delete this data directory and join under a new name"
+    )
 }
 
 /// Only systemd can say. Elsewhere a shutdown looks like a restart, and the slots move after the restart grace.

@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail, ensure};
 use bytes::Bytes;
 use futures::{SinkExt, StreamExt};
 use parking_lot::Mutex;
@@ -16,12 +16,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tenure_lease::NodeId;
 use tokio::net::TcpStream;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{Semaphore, SetOnce, mpsc};
 use tokio::time::timeout;
 use tokio_rustls::TlsStream;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::greeting::{self, Disowned, LARGEST_GREETING, Refused};
+use super::lineage::{Lineage, Run};
 use super::tls::{Tls, server_name};
 use super::{Inbox, Network};
 
@@ -46,12 +48,12 @@ pub async fn receive_one<T: DeserializeOwned>(connection: &mut Connection) -> an
     Ok(tenure_raft_store::decode(&connection.next().await.context("the connection was closed")??)?)
 }
 
-/// The first frame, from the side that accepted. TLS 1.3 lets a client finish before the server has judged it.
-type Greeting = Result<(), String>;
-
 pub struct Links {
     this: Weak<Self>,
     tls: Tls,
+    pub lineage: Lineage,
+    /// Once set, nothing is sent or delivered.
+    pub disowned: SetOnce<Disowned>,
     inbox: OnceLock<Weak<dyn Inbox>>,
     peers: Mutex<BTreeMap<NodeId, Peer>>,
 }
@@ -78,8 +80,15 @@ impl Default for Peer {
 }
 
 impl Links {
-    pub fn new(tls: Tls) -> Arc<Self> {
-        Arc::new_cyclic(|this| Self { this: this.clone(), tls, inbox: OnceLock::new(), peers: Mutex::default() })
+    pub fn new(tls: Tls, lineage: Lineage) -> Arc<Self> {
+        Arc::new_cyclic(|this| Self {
+            this: this.clone(),
+            tls,
+            lineage,
+            disowned: SetOnce::new(),
+            inbox: OnceLock::new(),
+            peers: Mutex::default(),
+        })
     }
 
     pub fn deliver_to(&self, inbox: Weak<dyn Inbox>) {
@@ -91,24 +100,46 @@ impl Links {
     }
 
     /// Serves a connection that `node` dialled, until it ends.
-    pub async fn accept(&self, node: NodeId, stream: impl Into<TlsStream<TcpStream>>) -> anyhow::Result<()> {
-        let mut connection = frame(stream, LARGEST_MESSAGE);
-        let greeting: Greeting = self.inbox()?.admits(node);
-        send_one(&mut connection, &greeting).await?;
-        greeting.map_err(|refusal| anyhow!(refusal))?;
-        self.carry(node, connection).await
+    pub async fn accept(&self, node: NodeId, stream: impl Into<TlsStream<TcpStream>>, from: SocketAddr) {
+        match timeout(HANDSHAKE_WITHIN, self.greet(node, stream)).await {
+            Ok(Ok(link)) => self.carry(node, link).await,
+            Ok(Err(error)) if error.is::<Refused>() => self.failed(node, &from.to_string(), &error),
+            // Of two crossing dials, one is given up halfway.
+            Ok(Err(error)) => tracing::debug!(%node, %from, %error, "a greeting failed"),
+            Err(_) => tracing::debug!(%node, %from, "a node dialled and then said nothing"),
+        }
     }
 
-    async fn connect(&self, node: NodeId, address: SocketAddr) -> anyhow::Result<Connection> {
+    async fn connect(&self, node: NodeId, address: SocketAddr) -> anyhow::Result<(Connection, Run)> {
         let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
-        let mut connection = frame(self.tls.connector.connect(server_name(node)?, stream).await?, LARGEST_MESSAGE);
-        receive_one::<Greeting>(&mut connection).await?.map_err(|refusal| anyhow!("refused: {refusal}"))?;
-        Ok(connection)
+        self.greet(node, self.tls.connector.connect(server_name(node)?, stream).await?).await
     }
 
-    async fn carry(&self, node: NodeId, connection: Connection) -> anyhow::Result<()> {
-        let (queue, mut queued) = mpsc::channel(QUEUED_MESSAGES);
+    async fn greet(&self, node: NodeId, stream: impl Into<TlsStream<TcpStream>>) -> anyhow::Result<(Connection, Run)> {
+        let mut connection = frame(stream, LARGEST_GREETING);
+        if self.inbox()?.is_removed(node) {
+            return greeting::turn_away(&mut connection).await;
+        }
+        let shown = self.lineage.last_seen(node);
+        let run = greeting::exchange(&mut connection, &self.lineage, shown).await?.inspect_err(|&why| {
+            _ = self.disowned.set(why);
+        })?;
+        ensure!(self.lineage.follow(node, run, shown), Refused::SecondAgent);
+        connection.codec_mut().set_max_frame_length(LARGEST_MESSAGE);
+        Ok((connection, run))
+    }
+
+    async fn carry(&self, node: NodeId, (connection, run): (Connection, Run)) {
+        if let Err(error) = self.carry_messages(node, run, connection).await {
+            tracing::debug!(%node, error = format!("{error:#}"), "a link ended");
+            self.lineage.hung_up(node, run);
+        }
+    }
+
+    /// Each frame is the sender's mark, and then a message.
+    async fn carry_messages(&self, node: NodeId, run: Run, connection: Connection) -> anyhow::Result<()> {
+        let (queue, mut queued) = mpsc::channel::<Bytes>(QUEUED_MESSAGES);
         let replaced = CancellationToken::new();
         {
             let mut peers = self.peers.lock();
@@ -126,7 +157,9 @@ impl Links {
         let writing = async {
             let mut batch = Vec::new();
             while queued.recv_many(&mut batch, QUEUED_MESSAGES).await > 0 {
-                let mut messages = futures::stream::iter(batch.drain(..).map(Ok));
+                let mark = self.lineage.mark().to_be_bytes();
+                let frames = batch.drain(..).map(|message| Ok(Bytes::from([&mark[..], &message].concat())));
+                let mut messages = futures::stream::iter(frames);
                 timeout(WRITE_WITHIN, writer.send_all(&mut messages)).await??;
             }
             std::future::pending().await
@@ -137,19 +170,29 @@ impl Links {
                     replaced.cancelled().await;
                     tokio::time::sleep(REPLACED_LINK_LINGERS).await;
                 };
-                tokio::select! {
+                let frame = tokio::select! {
                     biased;
-                    message = reader.next() => inbox.clone().deliver(node, &message.context("the peer hung up")??),
+                    frame = reader.next() => frame.context("the peer hung up")??,
                     () = lingered => return Ok(()),
-                }
+                };
+                let (mark, message) = frame.split_first_chunk().context("a frame is too short")?;
+                ensure!(self.lineage.heard(node, run, u64::from_be_bytes(*mark)), "the node has a newer agent");
+                inbox.clone().deliver(node, message);
             }
         };
-        tokio::select! { ended = writing => ended, ended = reading => ended }
+        tokio::select! {
+            biased;
+            why = self.disowned.wait() => bail!(*why),
+            ended = writing => ended,
+            ended = reading => ended,
+        }
     }
 
-    fn dial_failed(&self, node: NodeId, address: &str, error: &anyhow::Error) {
+    fn failed(&self, node: NodeId, address: &str, error: &anyhow::Error) {
         let error = format!("{error:#}");
-        if let Some(peer) = self.peers.lock().get_mut(&node).filter(|peer| peer.last_error != error) {
+        let mut peers = self.peers.lock();
+        let peer = peers.entry(node).or_default();
+        if peer.last_error != error {
             tracing::warn!(%node, address, error, "cannot connect");
             peer.last_error = error;
         }
@@ -174,13 +217,13 @@ impl Network for Links {
             drop(lookup);
             let connecting = async {
                 let attempts: Vec<_> = resolved?.map(|socket| Box::pin(links.connect(to, socket))).collect();
-                anyhow::ensure!(!attempts.is_empty(), "the name has no address");
+                ensure!(!attempts.is_empty(), "the name has no address");
                 let first = timeout(HANDSHAKE_WITHIN, futures::future::select_ok(attempts)).await;
                 Ok(first.map_err(|_| anyhow!("no answer"))??.0)
             };
             match cancelled.run_until_cancelled(connecting).await {
-                Some(Ok(connection)) => _ = links.carry(to, connection).await,
-                Some(Err(error)) => links.dial_failed(to, &address, &error),
+                Some(Ok(connection)) => links.carry(to, connection).await,
+                Some(Err(error)) => links.failed(to, &address, &error),
                 None => {}
             }
         });

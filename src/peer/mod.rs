@@ -1,5 +1,7 @@
 //! Talking to other nodes: requests and replies over a network that may lose, delay and repeat them.
 
+pub mod greeting;
+pub mod lineage;
 pub mod link;
 mod message;
 mod presence;
@@ -28,8 +30,7 @@ pub trait Network: Send + Sync {
 
 /// What a network delivers to.
 pub trait Inbox: Send + Sync {
-    /// `Err` says why this node must have no link.
-    fn admits(&self, node: NodeId) -> Result<(), String>;
+    fn is_removed(&self, node: NodeId) -> bool;
     /// There is a new link. What was on its way over the old one may be lost.
     fn connected(&self, node: NodeId);
     fn deliver(self: Arc<Self>, from: NodeId, message: &[u8]);

@@ -76,6 +76,11 @@ impl Host {
     }
 
     #[track_caller]
+    pub fn await_agent_exit(&self) -> ExitStatus {
+        self.agent.take().wait_patiently().expect("the agent exits of its own accord")
+    }
+
+    #[track_caller]
     pub fn signal_agent(&self, signal: Signal) {
         self.note(&format!("the agent gets {signal:?}"));
         self.agent.get().signal(signal);

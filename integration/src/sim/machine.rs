@@ -100,6 +100,7 @@ impl Machine {
             runtimes: BTreeMap::from([(RuntimeKind::Docker, seams.clone() as Arc<dyn Runtime>)]),
             seeds: (0..self.index).map(|other| (node_of(other), name_of(other))).collect::<BTreeMap<NodeId, _>>(),
             leader_follows_holder,
+            salt: seed as u32,
         };
         let (opened, agent) = watch::channel(None);
         let (sigterm, mut signals) = watch::channel(None);

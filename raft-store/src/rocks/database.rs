@@ -7,6 +7,7 @@ use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::{Mutex, RwLock};
 use rocksdb::{DB, ErrorKind, WriteBatch, WriteOptions};
@@ -24,6 +25,8 @@ pub struct Database {
     /// Read-only while it cannot be reopened for writing. `None` once closed.
     db: RwLock<Option<DB>>,
     ledger: Mutex<Ledger>,
+    /// The ledger's count, to be read while a write has the ledger.
+    pub batches: AtomicU64,
     lock: DirLock,
 }
 
@@ -46,11 +49,12 @@ impl Database {
         tenure_migrations::check(dir)?;
         let database = Self::closed(dir, Ledger::open(dir).map_err(refuse)?, lock);
         database.open_audited(verify_checksums).map_err(refuse)?;
+        database.batches.store(database.ledger.lock().last_batch(), Ordering::Release);
         Ok(database)
     }
 
     fn closed(dir: &Path, ledger: Ledger, lock: DirLock) -> Self {
-        Self { dir: dir.into(), db: RwLock::new(None), ledger: Mutex::new(ledger), lock }
+        Self { dir: dir.into(), db: RwLock::new(None), ledger: Mutex::new(ledger), batches: AtomicU64::new(0), lock }
     }
 
     fn fill(&self) -> io::Result<()> {
@@ -120,7 +124,9 @@ impl Database {
         let mut synced = WriteOptions::default();
         synced.set_sync(true);
         self.with_db(|db| db.write_opt(batch, &synced))?;
-        ledger.acknowledge()
+        ledger.acknowledge()?;
+        self.batches.store(ledger.last_batch(), Ordering::Release);
+        Ok(())
     }
 
     /// Frees the directory, even if an abandoned read still refers to `self`.

@@ -83,6 +83,10 @@ impl Ledger {
         Ok(())
     }
 
+    pub fn last_batch(&self) -> u64 {
+        self.last_batch
+    }
+
     pub fn number_next(&self, batch: &mut WriteBatch) {
         batch.put(LAST_BATCH, (self.last_batch + 1).to_be_bytes());
         batch.merge(BATCH_COUNT, 1u64.to_be_bytes());

@@ -9,6 +9,7 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
 use rocksdb::{DB, DBIterator, IteratorMode, ReadOptions};
@@ -49,6 +50,11 @@ impl RocksDisk {
     /// Opens the store in `dir`, once it has proved whole. One that is refused is left untouched.
     pub fn open(dir: &Path) -> Result<Self, OpenError> {
         Self::start(Database::open(dir)?)
+    }
+
+    /// Rises before any write is reported durable, and no crash lowers it. It never waits for the disk.
+    pub fn durable_batches(&self) -> u64 {
+        self.database.batches.load(Ordering::Acquire)
     }
 
     fn start(database: Database) -> Result<Self, OpenError> {
