@@ -87,10 +87,10 @@ impl<S: State> Group<S> {
     pub async fn run<Lead: Future<Output = ()>>(&self, founders: &[NodeRef], lead: impl Fn(Instance) -> Lead) -> ! {
         loop {
             let timing = self.timing();
-            let failure = match self.start(timing, founders).await {
+            let failure = match self.start(timing).await {
                 // The stored log has another ttl than the one this started on.
                 Ok(instance) if self.timing() != timing => instance.stop().await,
-                Ok(instance) => self.serve(instance, &lead).await,
+                Ok(instance) => self.serve(instance, founders, &lead).await,
                 Err(error) => Err(error),
             };
             if let Err(error) = failure {
@@ -108,7 +108,7 @@ impl<S: State> Group<S> {
         }
     }
 
-    async fn start(&self, timing: Timing, founders: &[NodeRef]) -> anyhow::Result<Instance> {
+    async fn start(&self, timing: Timing) -> anyhow::Result<Instance> {
         let (services, group) = (self.services.clone(), self.id);
         let (log, machine) = services.store.open_group(group.0, self.state.clone()).await?;
         let network = GroupNetwork { services: services.clone(), group, timing };
@@ -116,20 +116,19 @@ impl<S: State> Group<S> {
         // Only has to differ between nodes and between starts.
         let seed = services.clock.now().uptime().as_nanos() as u64 ^ (services.me.id.0 << 48) ^ (group.0 << 32);
         let raft = Seeded::scope(seed, Raft::new(services.me.id, config, network, log.clone(), machine)).await?;
-        if founders.contains(&services.me) && !raft.is_initialized().await? {
-            raft.initialize(members(founders)).await?;
-        }
         Ok(Instance { services, group, raft, log, timing })
     }
 
     async fn serve<Lead: Future<Output = ()>>(
         &self,
         instance: Instance,
+        founders: &[NodeRef],
         lead: impl Fn(Instance) -> Lead,
     ) -> anyhow::Result<()> {
         let _pace = self.services.presence.keep_pace(instance.timing);
         self.instance.send_replace(Some(instance.clone()));
         let leading = async {
+            instance.found(founders).await;
             while instance.until_leading(true).await {
                 tracing::debug!(group = %self.id, "leading");
                 tokio::select! {
@@ -158,6 +157,16 @@ impl<S: State> Group<S> {
 impl Instance {
     async fn stop(&self) -> anyhow::Result<()> {
         Ok(self.raft.shutdown().await?)
+    }
+
+    /// Founders take turns, because campaigning all at once would split the first vote.
+    async fn found(&self, founders: &[NodeRef]) {
+        let Some(turn) = founders.iter().position(|founder| *founder == self.services.me) else { return };
+        if self.raft.is_initialized().await == Ok(false) {
+            tokio::time::sleep(self.timing.retry_every() * turn as u32).await;
+            // Refused, as it should be, if another founder has called in the meantime.
+            _ = self.raft.initialize(members(founders)).await;
+        }
     }
 
     /// False if Raft stopped instead.
