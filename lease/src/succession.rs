@@ -33,7 +33,13 @@ pub enum Duty {
 
 /// How long after the arrival of `slot.changed` the slot must be left alone.
 pub fn protected_for(slot: &SlotState, timing: Timing) -> Duration {
-    slot.lease.as_ref().map_or(Duration::ZERO, |lease| lease.claim.map_or(timing.claim_within(), |claim| claim.ttl))
+    match slot.lease.as_ref().map(|lease| lease.claim) {
+        None => Duration::ZERO,
+        Some(Some(claim)) => claim.ttl,
+        // Nothing is down yet, so a new policy's first choice is not passed over for being slow.
+        Some(None) if slot.former.is_none() => timing.ttl(),
+        Some(None) => timing.claim_within(),
+    }
 }
 
 impl Situation<'_> {

@@ -6,6 +6,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Deadline, Moment};
 
 // In thousandths of T.
@@ -39,9 +41,23 @@ const _: () = {
     assert!(RETRY_EVERY + 2 * SLOWEST_COMMIT < CLAIM_WITHIN && RETRY_EVERY + 2 * SLOWEST_COMMIT < FREEZE_GRACE);
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "Duration", into = "Duration")]
 pub struct Timing {
     ttl: Duration,
+}
+
+/// A ttl from another node is kept within bounds, since every timer is a multiple of it.
+impl From<Duration> for Timing {
+    fn from(ttl: Duration) -> Self {
+        Self::new(ttl.clamp(Self::MIN_TTL, Self::MAX_TTL))
+    }
+}
+
+impl From<Timing> for Duration {
+    fn from(timing: Timing) -> Self {
+        timing.ttl
+    }
 }
 
 impl Timing {

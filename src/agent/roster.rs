@@ -28,7 +28,7 @@ impl Agent {
     ///
     /// A replica stays until its policy is deleted, even if this node leaves the group. Wiped and added again,
     /// it would have forgotten its votes, and could help a voter with an old membership to a majority.
-    pub(super) fn ensure_policy(self: &Arc<Self>, id: GroupId) -> Option<Arc<PolicyGroup>> {
+    pub(super) fn ensure_policy(self: &Arc<Self>, id: GroupId, first_timing: Timing) -> Option<Arc<PolicyGroup>> {
         let mut policies = self.policies.lock();
         if let Some(running) = policies.get(&id) {
             return Some(running.group.clone());
@@ -37,7 +37,6 @@ impl Agent {
             .catalog
             .state
             .read(|catalog| (!catalog.is_dropped(id)).then(|| catalog.policies().get(&id).cloned()))?;
-        let first_timing = record.as_ref().map_or(Timing::DEFAULT, |record| Timing::new(record.first_ttl));
         let founders = record.map(|record| record.first_voters).unwrap_or_default();
         let group = Arc::new(Group::new(&self.node, id, first_timing));
 
@@ -61,7 +60,7 @@ impl Agent {
             Err(error) => return error,
         };
         for id in stored {
-            if self.ensure_policy(id).is_none() {
+            if self.ensure_policy(id, self.first_timing(id)).is_none() {
                 self.remove_stored(id).await;
             }
         }
@@ -85,8 +84,14 @@ impl Agent {
             founded_here.map(|(&id, _)| id).collect()
         });
         for id in founded_here {
-            self.ensure_policy(id);
+            self.ensure_policy(id, self.first_timing(id));
         }
+    }
+
+    /// What a group runs on until its own log says.
+    fn first_timing(&self, id: GroupId) -> Timing {
+        let ttl = self.catalog.state.read(|catalog| Some(catalog.policies().get(&id)?.first_ttl));
+        ttl.map_or(Timing::DEFAULT, Timing::new)
     }
 
     async fn clear_away(&self) -> ! {

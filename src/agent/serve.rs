@@ -48,13 +48,13 @@ impl Inbox for Agent {
 impl Agent {
     async fn reply(self: &Arc<Self>, from: NodeId, request: Request) -> Option<Reply> {
         match request {
-            Request::Raft(group, call)
+            Request::Raft(group, timing, call)
                 if call.speaker() == from && self.read_catalog(|catalog| catalog.may_have(group)) =>
             {
                 let instance = match group {
                     GroupId::CATALOG => self.catalog.started().await,
                     // Being called is how a node learns that it has been added to a group.
-                    _ => self.ensure_policy(group)?.started().await,
+                    _ => self.ensure_policy(group, timing)?.started().await,
                 };
                 if self.is_outsider(from, group, &instance).await {
                     tracing::warn!(%from, %group, "refused a Raft call from a node that is not in the group");

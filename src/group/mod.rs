@@ -129,6 +129,9 @@ impl<S: State> Group<S> {
         self.instance.send_replace(Some(instance.clone()));
         let leading = async {
             instance.found(founders).await;
+            if instance.voters() == std::slice::from_ref(&self.services.me) {
+                _ = instance.raft.trigger().elect(false).await;
+            }
             while instance.until_leading(true).await {
                 tracing::debug!(group = %self.id, "leading");
                 tokio::select! {
@@ -141,8 +144,10 @@ impl<S: State> Group<S> {
         // openraft's timings are fixed for the life of an instance.
         let retimed = async {
             self.state.until(|state| state.timing().filter(|timing| *timing != instance.timing)).await;
-            // Lets the followers hear that the change is committed before their leader goes.
-            tokio::time::sleep(instance.timing.renew_every()).await;
+            if instance.leader() == Some(self.services.me.id) {
+                // Lets the followers hear that the change is committed before their leader goes.
+                tokio::time::sleep(instance.timing.renew_every()).await;
+            }
         };
         let result = tokio::select! {
             biased;
@@ -223,6 +228,8 @@ fn raft_config(group: GroupId, timing: Timing) -> Config {
         // Without these two, a node that is cut off from only some voters deposes or blocks a working leader.
         enable_pre_vote: Some(true),
         quorum_loss_probe_interval: Some(2 * millis(timing.election_max())),
+        // So does a former leader that campaigns as it starts, for it skips the pre-vote.
+        enable_leader_restore: Some(false),
         install_snapshot_timeout: 60_000,
         snapshot_policy: SnapshotPolicy::LogsSinceLast(SNAPSHOT_EVERY),
         max_in_snapshot_log_to_keep: ENTRIES_KEPT,

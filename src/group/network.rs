@@ -92,11 +92,13 @@ impl Client {
         let GroupNetwork { services, group, timing } = &self.network;
         let timeout = self.patience + 2 * services.presence.round_trip(self.target);
         let reconnections = services.presence.reconnections(self.target);
+        // Raft sends these again at once. A vote it would not, so that is worth waiting for.
+        let is_repeated = matches!(call, RaftCall::Append(_) | RaftCall::Snapshot(..));
         let reply = tokio::select! {
             biased;
-            reply = services.peers.call(self.target, Request::Raft(*group, call), timeout) => reply,
+            reply = services.peers.call(self.target, Request::Raft(*group, *timing, call), timeout) => reply,
             // The call may have died with the old link, and waiting longer would only stretch the blip.
-            () = reconnections.notified() => {
+            () = reconnections.notified(), if is_repeated => {
                 self.patience = timing.retry_every();
                 return Err(NetworkError::new(&AnyError::error("the link was replaced")).into());
             }

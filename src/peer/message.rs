@@ -1,7 +1,7 @@
 //! Everything that one node can say to another.
 
 use serde::{Deserialize, Serialize};
-use tenure_lease::{GroupId, Incarnation, Moment, Stamp};
+use tenure_lease::{GroupId, Incarnation, Moment, Stamp, Timing};
 
 use super::Vitals;
 use crate::agent::{Answer, Question};
@@ -18,7 +18,8 @@ pub enum Message {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    Raft(GroupId, RaftCall),
+    /// With the sender's timing, for a node that has yet to hear of the group from anywhere else.
+    Raft(GroupId, Timing, RaftCall),
     /// A node that is not the leader passes it on, once.
     Ask(GroupId, Question),
     Forwarded(GroupId, Question),

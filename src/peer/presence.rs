@@ -70,6 +70,8 @@ pub struct Presence {
     known: Mutex<BTreeMap<NodeId, Peer>>,
     /// How many of this node's groups run on each timing. The fastest sets the pace.
     paces: Mutex<BTreeMap<Timing, usize>>,
+    /// Cuts the pause between pings short, for a new peer or a faster pace.
+    hurry: Notify,
     freezes: broadcast::Sender<Duration>,
 }
 
@@ -86,11 +88,22 @@ impl Drop for Pace<'_> {
 
 impl Presence {
     pub fn new(clock: Arc<dyn Clock>, peers: Arc<Peers>) -> Self {
-        Self { clock, peers, known: Mutex::default(), paces: Mutex::default(), freezes: broadcast::Sender::new(16) }
+        Self {
+            clock,
+            peers,
+            known: Mutex::default(),
+            paces: Mutex::default(),
+            hurry: Notify::new(),
+            freezes: broadcast::Sender::new(16),
+        }
     }
 
     pub fn keep_pace(&self, timing: Timing) -> Pace<'_> {
-        *self.paces.lock().entry(timing).or_default() += 1;
+        let mut paces = self.paces.lock();
+        if paces.keys().all(|&other| timing < other) {
+            self.hurry.notify_one();
+        }
+        *paces.entry(timing).or_default() += 1;
         Pace(self, timing)
     }
 
@@ -107,7 +120,7 @@ impl Presence {
                     self.peers.network.dial(id, address);
                 }
             }
-            tokio::time::sleep(pace).await;
+            _ = tokio::time::timeout(pace, self.hurry.notified()).await;
         }
     }
 
@@ -122,7 +135,9 @@ impl Presence {
     }
 
     pub fn introduce(&self, id: NodeId, address: &str) {
-        self.with_peer(id, |peer, _| peer.address = Some(address.to_owned()));
+        if self.with_peer(id, |peer, _| peer.address.replace(address.to_owned())).is_none() {
+            self.hurry.notify_one();
+        }
     }
 
     pub fn forget(&self, is_gone: impl Fn(NodeId) -> bool) {

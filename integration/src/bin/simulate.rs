@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use clap::Parser;
 use parking_lot::Mutex;
-use tenure_integration::sim;
+use tenure_integration::sim::{self, Violation};
 use tracing_subscriber::EnvFilter;
 
 #[derive(Parser)]
@@ -21,6 +21,9 @@ struct Options {
     /// Stop after this many seeds have failed
     #[arg(long, default_value_t = 5)]
     failures: u64,
+    /// Count only two copies at once as a failure
+    #[arg(long)]
+    overlap_only: bool,
     /// [default: one per core]
     #[arg(long)]
     threads: Option<usize>,
@@ -41,8 +44,13 @@ fn main() -> ExitCode {
             }
             let run = sim::run(options.from + number);
             *plots.lock().entry(run.plot).or_default() += 1;
-            failed.fetch_add(run.result.is_err().into(), Ordering::Relaxed);
-            if run.result.is_err() || options.seeds == 1 {
+            let has_failed = match run.result {
+                Err(Violation::Overlap(..)) => true,
+                Err(_) => !options.overlap_only,
+                Ok(()) => false,
+            };
+            failed.fetch_add(has_failed.into(), Ordering::Relaxed);
+            if has_failed || options.seeds == 1 {
                 println!("{run}");
             }
             if (number + 1).is_multiple_of(5000) {

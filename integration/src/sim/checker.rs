@@ -52,6 +52,12 @@ pub struct Checker {
 impl Checker {
     /// `is_excused` says whether a host is in one of the exceptions to "never two".
     pub fn observe(&mut self, running: Vec<Sighting>, is_excused: impl Fn(usize) -> bool) -> Result<(), Violation> {
+        for &newer in &running {
+            let older = |older: &&Sighting| **older != newer && older.token <= newer.token && !is_excused(older.host);
+            if let Some(&older) = running.iter().find(older) {
+                return Err(Violation::Overlap(older, newer));
+            }
+        }
         for &copy in running.iter().filter(|copy| !self.running.contains(copy)) {
             self.ran.insert(copy.token, copy.host);
             let Some(newest) = self.newest.filter(|newest| newest.token >= copy.token) else {
@@ -64,12 +70,6 @@ impl Checker {
             }
         }
         self.running = running;
-        for &newer in &self.running {
-            let older = |older: &&Sighting| **older != newer && older.token <= newer.token && !is_excused(older.host);
-            if let Some(&older) = self.running.iter().find(older) {
-                return Err(Violation::Overlap(older, newer));
-            }
-        }
         Ok(())
     }
 
