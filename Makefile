@@ -8,10 +8,19 @@ CARGO := env cargo
 # Builds as you, and runs only the finished tests and benchmarks as root.
 AS_ROOT := --config 'target."cfg(unix)".runner = ["$(CURDIR)/scripts/run-as-root"]'
 
-.PHONY: build demo test lint bench deps test-deps
+RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
+
+.PHONY: build release install demo test lint bench simulate mutants deps test-deps
 
 build: deps
 	$(CARGO) build --locked --workspace
+
+release: deps
+	$(CARGO) build --locked --workspace --release
+
+PREFIX := /usr/local
+install: release
+	$(if $(filter 0,$(shell id -u)),,sudo) install -D -t $(PREFIX)/bin $(RELEASE)/tenure $(RELEASE)/tenure-watchdog
 
 demo: build
 	$(or $(CARGO_TARGET_DIR),target)/debug/tenure demo
@@ -27,10 +36,16 @@ lint: deps
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	$(CARGO) check --locked --workspace
 	shellcheck .ci/run scripts/*
+	scripts/mutants --check
 
-bench: test-deps
-	$(CARGO) build --locked --workspace --release
-	scripts/run-as-root $(or $(CARGO_TARGET_DIR),target)/release/takeover-bench $(ARGS)
+bench: test-deps release
+	scripts/run-as-root $(RELEASE)/takeover-bench $(ARGS)
+
+simulate: release
+	$(RELEASE)/simulate $(ARGS)
+
+mutants: deps
+	scripts/mutants
 
 deps:
 	scripts/install build
