@@ -47,6 +47,7 @@ pub async fn run(client: &Client, options: &Options) -> anyhow::Result<()> {
         let reads = stream::iter(&names).map(|name| read_on(client, name, positions.get(name).copied()));
         let pages: Vec<_> = reads.buffered(READS_AT_ONCE).collect().await;
 
+        let width = names.iter().map(String::len).max().unwrap_or(0);
         let (mut events, mut failure) = (Vec::new(), None);
         for (name, page) in names.into_iter().zip(pages) {
             let EventPage { events: new, cursor, group_id, stale } = match page {
@@ -68,7 +69,9 @@ pub async fn run(client: &Client, options: &Options) -> anyhow::Result<()> {
             }));
         }
         events.sort_by_key(|(at, _)| *at);
-        events.iter().try_for_each(|(_, event)| if options.json { json_line(event) } else { say(describe(event)) })?;
+        events
+            .iter()
+            .try_for_each(|(_, event)| if options.json { json_line(event) } else { say(describe(event, width)) })?;
         failure.map_or(Ok(()), |error| Err(error.into()))
     })
     .await
@@ -88,7 +91,8 @@ async fn read_on(client: &Client, name: &str, position: Option<Position>) -> Res
     }
 }
 
-pub fn describe(event: &Event) -> String {
+/// `width` is that of the longest policy name.
+pub fn describe(event: &Event, width: usize) -> String {
     let details = &event.details;
     let (from, to) = (or_dash(details.from_node_id.as_ref()), or_dash(details.to_node_id.as_ref()));
     let (slot, token, reason) = (or_dash(details.slot), or_dash(details.token), or_dash(details.reason));
@@ -104,5 +108,10 @@ pub fn describe(event: &Event) -> String {
         Action::PolicyDeleted => format!("by {actor}"),
     };
     let action = word(&event.action);
-    format!("{}  {}  {:<16}  {what}", time(event.at), event.policy, action.rsplit('.').next().unwrap_or_default())
+    format!(
+        "{}  {:width$}  {:<16}  {what}",
+        time(event.at),
+        event.policy,
+        action.rsplit('.').next().unwrap_or_default()
+    )
 }

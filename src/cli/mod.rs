@@ -54,6 +54,8 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
     DemoWorkload { journal: PathBuf },
+    #[command(hide = true)]
+    DemoTethered { arguments: Vec<std::ffi::OsString> },
 }
 
 /// The commands that ask an agent.
@@ -100,6 +102,7 @@ fn run(Cli { data_dir, command }: Cli) -> anyhow::Result<()> {
     match command {
         Command::Demo(options) => demo::run(&options),
         Command::DemoWorkload { journal } => demo::workload(&journal),
+        Command::DemoTethered { arguments } => demo::tethered(&arguments),
         Command::Init(options) => say(daemon::init(&data_dir()?, &options)?),
         Command::Join(options) => say(daemon::join(&data_dir()?, &options)?),
         Command::Agent(options) => daemon::run(&data_dir()?, &options),

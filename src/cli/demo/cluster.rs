@@ -1,52 +1,53 @@
 //! The demo's three nodes, made with the same commands that a user would type.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::net::TcpListener;
-use std::path::{Path, PathBuf};
+use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 
 use anyhow::{Context, bail, ensure};
-use tempfile::TempDir;
+use rustix::process::{Signal, set_parent_process_death_signal};
 use tenure_client::Client;
 use tenure_client::types::JoinTokenRequest;
-use tenure_watchdog::{Process, RunDir};
 use tokio::process::{Child, Command};
 
+use super::scratch::Scratch;
 use super::{PATIENCE, until};
 
 pub const NAMES: [&str; 3] = ["a", "b", "c"];
 
-pub struct Cluster {
-    data: TempDir,
-    run: TempDir,
+/// Becomes `tenure ARGUMENTS`, but dies with the demo, even if that is killed and cannot clean up.
+pub fn tethered(arguments: &[OsString]) -> anyhow::Result<()> {
+    set_parent_process_death_signal(Some(Signal::KILL))?;
+    Err(std::process::Command::new(std::env::current_exe()?).args(arguments).exec().into())
+}
+
+/// Dropping it kills the agents.
+pub struct Cluster<'a> {
+    scratch: &'a Scratch,
     agents: BTreeMap<&'static str, Child>,
 }
 
-impl Cluster {
-    pub fn new() -> anyhow::Result<Self> {
-        let in_dir = |dir: &Path| {
-            let made = tempfile::Builder::new().prefix("tenure-demo-").tempdir_in(dir);
-            made.with_context(|| format!("cannot make a directory in {}", dir.display()))
-        };
-        Ok(Self { data: in_dir(&std::env::temp_dir())?, run: in_dir(Path::new("/dev/shm"))?, agents: BTreeMap::new() })
-    }
-
-    pub fn dir(&self) -> &Path {
-        self.data.path()
-    }
-
-    fn run_dir(&self, name: &str) -> PathBuf {
-        self.run.path().join(name)
+impl<'a> Cluster<'a> {
+    pub fn new(scratch: &'a Scratch) -> Self {
+        Self { scratch, agents: BTreeMap::new() }
     }
 
     pub fn client(&self, name: &str) -> anyhow::Result<Client> {
-        Ok(Client::local(&self.dir().join(name))?)
+        Ok(Client::local(&self.scratch.file(name))?)
     }
 
     fn tenure(&self, name: &str) -> anyhow::Result<Command> {
         let mut command = Command::new(std::env::current_exe()?);
-        command.env("TENURE_DATA_DIR", self.dir().join(name)).env("TENURE_RUN_DIR", self.run_dir(name));
+        command.args(["demo-tethered", "--"]);
+        // These are meant for the user's own node.
+        for (variable, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"TENURE_")) {
+            command.env_remove(variable);
+        }
+        command.env("TENURE_DATA_DIR", self.scratch.file(name)).env("TENURE_RUN_DIR", self.scratch.run_dir(name));
+        command.envs(self.scratch.cgroup().map(|cgroup| ("TENURE_CGROUP", cgroup)));
         // In a group of its own, so that Ctrl-C reaches only the demo, which then cleans up in order.
         command.stdin(Stdio::null()).process_group(0).kill_on_drop(true);
         Ok(command)
@@ -65,7 +66,7 @@ impl Cluster {
             let made = make.args(["--name", name, "--host-id", name, "--advertise", &address]).output().await?;
             ensure!(made.status.success(), "cannot make node {name}: {}", String::from_utf8_lossy(&made.stderr));
 
-            let log = self.dir().join(format!("{name}.log"));
+            let log = self.scratch.file(&format!("{name}.log"));
             let mut agent = self.tenure(name)?;
             agent
                 .args(["agent", "--runtime", "process", "--listen", &address])
@@ -88,24 +89,5 @@ impl Cluster {
 
     pub async fn kill_agent(&mut self, name: &str) -> anyhow::Result<()> {
         Ok(self.agents.get_mut(name).context("no such node")?.kill().await?)
-    }
-
-    /// A watchdog whose run directory is removed kills what it guards, removes its cgroups, and exits.
-    pub async fn remove(mut self) -> anyhow::Result<()> {
-        let mut watchdogs = Vec::new();
-        for (name, mut agent) in std::mem::take(&mut self.agents) {
-            agent.kill().await?;
-            let run_dir = RunDir::locate(self.dir(), Some(&self.run_dir(name)))?;
-            watchdogs.extend(run_dir.watchdog()?.map(Process::pin).transpose()?.flatten());
-        }
-        until("the run directories to go", PATIENCE, async || {
-            // A watchdog may be writing a file just then.
-            _ = fs::remove_dir_all(self.run.path());
-            Ok((!self.run.path().exists()).then_some(()))
-        })
-        .await?;
-        until("the watchdogs to exit", PATIENCE, async || Ok(watchdogs.iter().all(Process::has_exited).then_some(())))
-            .await?;
-        Ok(self.data.close()?)
     }
 }

@@ -2,20 +2,23 @@
 
 mod cluster;
 mod journal;
+mod scratch;
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
-use tenure_client::Read;
-use tenure_client::types::PlacementState;
+use tenure_client::types::{PlacementState, Policy};
+use tenure_client::{Client, Read};
 use tenure_lease::Span;
 use tenure_lease::settings::{Process, Settings};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::output::say;
 use super::{events, status};
+pub use cluster::tethered;
 use cluster::{Cluster, NAMES};
 pub use journal::workload;
+use scratch::Scratch;
 
 const POLICY: &str = "demo";
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -31,15 +34,14 @@ pub struct Options {
 pub async fn run(options: &Options) -> anyhow::Result<()> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let mut hang_up = signal(SignalKind::hangup())?;
-    let mut cluster = Cluster::new()?;
+    let scratch = Scratch::create()?;
     let shown = tokio::select! {
-        shown = show(&mut cluster, options.ttl) => shown,
+        shown = show(&scratch, options.ttl) => shown,
         _ = futures::future::select_all([&mut interrupt, &mut terminate, &mut hang_up].map(|signal| Box::pin(signal.recv()))) => {
             Err(anyhow::anyhow!("interrupted"))
         }
     };
-    let removed = cluster.remove().await;
-    shown.and(removed)?;
+    scratch.remove().and(shown)?;
     say("\nEverything that the demo started has been stopped and removed.")
 }
 
@@ -58,8 +60,17 @@ async fn until<T>(
     bail!("gave up waiting for {what}")
 }
 
-async fn show(cluster: &mut Cluster, ttl: Span) -> anyhow::Result<()> {
-    let journal = cluster.dir().join("journal");
+async fn show_status(client: &Client, what: &str, is_reached: impl Fn(&Policy) -> bool) -> anyhow::Result<()> {
+    let reached = until(what, PATIENCE, async || match client.policy(POLICY, Read::Linearizable).await {
+        // At a long ttl an election outlasts a read.
+        Err(error) if error.is("no_quorum") => Ok(None),
+        policy => Ok(Some(policy?).filter(&is_reached)),
+    });
+    say(status::describe(&reached.await?))
+}
+
+async fn show(scratch: &Scratch, ttl: Span) -> anyhow::Result<()> {
+    let journal = scratch.file("journal");
     let command = [std::env::current_exe()?, "demo-workload".into(), journal.clone()];
     let settings = Settings {
         candidates: NAMES.map(str::to_owned).into(),
@@ -73,17 +84,16 @@ async fn show(cluster: &mut Cluster, ttl: Span) -> anyhow::Result<()> {
     settings.validate()?;
 
     say("1. Starting three nodes on this machine: a, b and c.")?;
+    let mut cluster = Cluster::new(scratch);
     cluster.start().await?;
     say("2. Applying a policy. Its workload writes its node and token to one file, every 5 ms.\n")?;
     let client = cluster.client("c")?;
     client.apply(&settings, false).await?;
-    let settled = until("the first copy", PATIENCE, async || {
-        let policy = client.policy(POLICY, Read::Linearizable).await?;
+    show_status(&client, "the first copy", |policy| {
         let is_settled = |state| matches!(state, PlacementState::Running | PlacementState::Standby);
-        let all_settled = policy.placements.iter().all(|placement| is_settled(placement.state));
-        Ok((policy.lease.holders[0].ready && all_settled).then_some(policy))
-    });
-    say(status::describe(&settled.await?))?;
+        policy.lease.holders[0].ready && policy.placements.iter().all(|placement| is_settled(placement.state))
+    })
+    .await?;
     tokio::time::sleep(Duration::from_secs(2)).await;
 
     let old = journal::read(&journal)?.pop().context("the workload has written nothing")?;
@@ -106,17 +116,14 @@ async fn show(cluster: &mut Cluster, ttl: Span) -> anyhow::Result<()> {
     say(format_args!("   {} has taken over, with token {}.\n", new.node, new.token))?;
 
     let client = cluster.client(&new.node)?;
-    let ready = until("the new copy", PATIENCE, async || {
-        Ok(Some(client.policy(POLICY, Read::Linearizable).await?).filter(|policy| policy.lease.holders[0].ready))
-    });
-    say(status::describe(&ready.await?))?;
+    show_status(&client, "the new copy", |policy| policy.lease.holders[0].ready).await?;
     say("")?;
     client
         .events(POLICY, None, Read::Linearizable)
         .await?
         .events
         .iter()
-        .try_for_each(|event| say(events::describe(event)))?;
+        .try_for_each(|event| say(events::describe(event, POLICY.len())))?;
 
     let last = journal::read(&journal)?.into_iter().filter(|line| line.token == old.token).map(|line| line.at).max();
     let last = last.unwrap_or(old.at);
