@@ -1,10 +1,15 @@
 //! `tenure raft`.
 
+use std::time::{Duration, Instant};
+
 use tenure_client::Client;
-use tenure_client::types::{RaftEntry, RaftStatus};
+use tenure_client::types::{RaftEntry, RaftLog, RaftStatus};
 
 use super::output::{json, json_line, note, or_dash, say, table, time};
 use super::repeat;
+
+/// How long `--follow` lets a run of renewals grow before it shows that there is life.
+const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -27,7 +32,7 @@ pub struct LogOptions {
     #[arg(long, value_name = "INDEX")]
     from: Option<u64>,
     /// How many entries to read [default: 1000]
-    #[arg(long)]
+    #[arg(long, value_parser = clap::value_parser!(u64).range(1..=RaftLog::MAX_LIMIT))]
     limit: Option<u64>,
     /// Print every renewal on a line of its own
     #[arg(long)]
@@ -74,9 +79,19 @@ fn describe(status: &RaftStatus) -> String {
 }
 
 async fn log(client: &Client, options: &LogOptions) -> anyhow::Result<()> {
-    let mut from = options.from;
+    let (mut from, mut limit, mut group) = (options.from, options.limit, None);
+    let (mut unprinted, mut printed_at) = (Vec::new(), None::<Instant>);
     repeat(options.follow, async || {
-        let log = client.raft_log(&options.policy, from, options.limit).await?;
+        if options.follow {
+            let present = client.raft_status(&options.policy).await?.group_id;
+            if group.replace(present).is_some_and(|former| former != present) {
+                note(format_args!("Policy {} was made again, and has a new log.", options.policy));
+                from = Some(0);
+            }
+        }
+        let log = client.raft_log(&options.policy, from, limit).await?;
+        // The user's limit is for the look back. It must not make `--follow` fall behind.
+        limit = Some(RaftLog::MAX_LIMIT);
         if from.is_some_and(|from| from < log.first_index) {
             note(format_args!("The entries before {} are no longer kept.", log.first_index));
         }
@@ -84,13 +99,28 @@ async fn log(client: &Client, options: &LogOptions) -> anyhow::Result<()> {
         if options.json {
             return log.entries.iter().try_for_each(json_line);
         }
-        log.entries.chunk_by(|a, b| !options.all && is_same_renewal(a, b)).try_for_each(|run| say(line(run)))
+        unprinted.extend(log.entries);
+        let is_same_run = |a: &RaftEntry, b: &RaftEntry| !options.all && is_same_renewal(a, b);
+        // A poll brings one renewal at most, so a run is kept back while it may still grow.
+        let may_grow = |run: &&[RaftEntry]| {
+            !options.all && is_renewal(&run[0]) && printed_at.is_some_and(|at| at.elapsed() < LONGEST_SILENCE)
+        };
+        let kept_back = unprinted.chunk_by(is_same_run).next_back().filter(may_grow).map_or(0, <[_]>::len);
+        let finished: Vec<_> = unprinted.drain(..unprinted.len() - kept_back).collect();
+        if !finished.is_empty() {
+            printed_at = Some(Instant::now());
+        }
+        finished.chunk_by(is_same_run).try_for_each(|run| say(line(run)))
     })
     .await
 }
 
+fn is_renewal(entry: &RaftEntry) -> bool {
+    entry.kind == "renew"
+}
+
 fn is_same_renewal(a: &RaftEntry, b: &RaftEntry) -> bool {
-    a.kind == "renew" && (&a.text, a.term) == (&b.text, b.term)
+    is_renewal(a) && (a.index + 1, &a.text, a.term) == (b.index, &b.text, b.term)
 }
 
 fn line(run: &[RaftEntry]) -> String {

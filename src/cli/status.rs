@@ -4,6 +4,7 @@ use std::io::IsTerminal;
 
 use tenure_client::types::{Placement, Policy, PolicyList};
 use tenure_client::{Client, Error, Read};
+use tenure_lease::Exclusion;
 
 use super::output::{json, json_line, or_dash, say, table, time, word};
 use super::{fresh_or_stale, repeat};
@@ -129,9 +130,12 @@ pub fn describe(policy: &Policy) -> String {
     ));
     let row = |placement: &Placement| {
         let excluded = lease.excluded_nodes.iter().find(|excluded| excluded.node_id == placement.node_id);
+        // What an offline node last reported says nothing of what runs there now.
+        let is_offline = excluded.is_some_and(|excluded| excluded.reason == Exclusion::Offline);
+        let state = if is_offline { "unknown".to_owned() } else { word(&placement.state) };
         let excluded = excluded.map(|excluded| format!("excluded: {}", excluded.reason));
         let notes: Vec<_> = excluded.into_iter().chain(placement.message.clone()).collect();
-        [placement.node_id.clone(), word(&placement.state), notes.join("; ")]
+        [placement.node_id.clone(), state, notes.join("; ")]
     };
     lines.push(format!("\n{}", table(["CANDIDATE", "STATE", "NOTES"], policy.placements.iter().map(row))));
 
