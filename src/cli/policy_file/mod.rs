@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::io::Read;
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
@@ -20,12 +21,15 @@ const NOT_IN_THIS_VERSION: [&str; 9] =
     ["health", "route", "adopt", "fallback", "settle", "env_file", "ports", "limits", "registry"];
 /// Their values are keywords or node names, which have no capitals.
 const CASELESS: [&str; 4] = ["/candidates", "/witness", "/partitionMode", "/failbackAfter"];
+const LONGEST_QUOTE: usize = 160;
 
 pub struct PolicyFile {
     name: String,
     text: String,
     /// Byte offsets in `text`, by JSON pointer.
     places: BTreeMap<String, usize>,
+    /// The settings that an error may quote. Not whole lines, since one line can also hold part of `env`.
+    quotable: Vec<Range<usize>>,
 }
 
 impl PolicyFile {
@@ -51,11 +55,10 @@ impl PolicyFile {
     }
 
     fn parse(name: String, text: &str) -> anyhow::Result<(Self, Settings)> {
-        let mut file = Self { name, text: text.to_owned(), places: BTreeMap::new() };
-        // The line is not quoted: until the file parses, there is no telling whether it holds a secret.
-        let table = DeTable::parse(text).map_err(|error| {
-            file.at(error.span().map(|span| span.start), &format!("this is not valid TOML: {}", error.message()))
-        })?;
+        // So that a string of several lines does not depend on the editor that saved it.
+        let text = &text.replace("\r\n", "\n");
+        let mut file = Self { name, text: text.clone(), places: BTreeMap::new(), quotable: Vec::new() };
+        let table = DeTable::parse(text).map_err(|error| file.not_toml(&error))?;
         let every_key = Settings {
             container: Some(Container::default()),
             process: Some(Process::default()),
@@ -68,6 +71,21 @@ impl PolicyFile {
         Ok((file, settings))
     }
 
+    fn not_toml(&mut self, error: &toml::de::Error) -> anyhow::Error {
+        let offset = self.text.floor_char_boundary(error.span().map_or(0, |span| span.start));
+        let so_far = &self.text[..self.text[offset..].find('\n').map_or(self.text.len(), |rest| offset + rest)];
+        // Until the file parses there is no telling where `env` ends, so nothing from its first mention on is quoted.
+        if !so_far.to_ascii_lowercase().contains("env") {
+            self.quotable.push(0..so_far.len());
+        }
+        let is_lookalike = |c: char| "“”‘’".contains(c) || c.is_whitespace() && !c.is_ascii();
+        let cure = match so_far.rsplit('\n').next().is_some_and(|line| line.contains(is_lookalike)) {
+            true => "; the line has a curly quote or a no-break space, so retype it",
+            false => "",
+        };
+        self.at(Some(offset), &format!("this is not valid TOML: {}{cure}", error.message()))
+    }
+
     /// An error about the value at `pointer`, or about the nearest thing around it that the file has.
     pub fn blame(&self, pointer: &str, message: &str) -> anyhow::Error {
         let mut around = std::iter::successors(Some(pointer), |pointer| Some(pointer.rsplit_once('/')?.0));
@@ -78,8 +96,18 @@ impl PolicyFile {
     }
 
     fn at(&self, offset: Option<usize>, message: &str) -> anyhow::Error {
-        let line = offset.map(|offset| self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1);
-        anyhow!("{}{}: {message}", self.name, line.map(|line| format!(":{line}")).unwrap_or_default())
+        let Some(offset) = offset else { return anyhow!("{}: {message}", self.name) };
+        let line = self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
+        let quote = self.quote(offset).map(|quote| format!("\n{line:>5} | {quote}")).unwrap_or_default();
+        anyhow!("{}:{line}: {message}{quote}", self.name)
+    }
+
+    /// As much of the setting at `offset` as is on that line.
+    fn quote(&self, offset: usize) -> Option<String> {
+        let setting = self.quotable.iter().find(|setting| (setting.start..=setting.end).contains(&offset))?;
+        let before = self.text[setting.start..offset].rsplit('\n').next()?;
+        let line = self.text[offset - before.len()..setting.end].lines().next()?;
+        Some(line.trim().chars().take(LONGEST_QUOTE).collect())
     }
 
     /// A table of Tenure's own keys, which are those of `known`.
@@ -98,11 +126,21 @@ impl PolicyFile {
             if let Some(other) = self.places.insert(pointer.clone(), offset) {
                 return Err(self.at(Some(offset.max(other)), &format!("{} is given twice", snake_case(key))));
             }
+            if !known[key].is_object() && !has_table(value.get_ref()) {
+                self.quotable.push(offset..value.span().end);
+            }
             let value = match (value.get_ref(), &known[key]) {
                 (DeValue::Table(table), Value::Object(fields)) if !fields.is_empty() => {
                     self.table(table, &pointer, &known[key])?
                 }
                 (DeValue::Table(table), Value::Object(_)) => self.users_table(table, &pointer)?,
+                // Serde would take a list for the table's values in order.
+                (_, Value::Object(_)) => {
+                    let header = pointer.trim_start_matches('/').replace('/', ".");
+                    return Err(
+                        self.blame(&pointer, &format!("this must be a table: [{header}], then KEY = VALUE lines"))
+                    );
+                }
                 (DeValue::Integer(_) | DeValue::Float(_), Value::String(_))
                     if key == "leaseTtl" || key == "stopGrace" =>
                 {
@@ -158,16 +196,26 @@ impl PolicyFile {
     }
 }
 
+fn has_table(value: &DeValue) -> bool {
+    value.is_table() || value.as_array().is_some_and(|items| items.iter().any(|item| has_table(item.get_ref())))
+}
+
 fn unknown_key(typed: &str, pointer: &str, known: Vec<String>) -> String {
     if NOT_IN_THIS_VERSION.iter().any(|key| fold(key) == fold(typed)) {
         return format!("{typed} is not supported by this version of Tenure");
     }
-    let top_level = serde_json::to_value(Settings::named("")).unwrap_or_default();
-    let is_misplaced = top_level.as_object().is_some_and(|keys| keys.keys().any(|key| fold(key) == fold(typed)));
+    let is_key_of = |table: serde_json::Result<Value>| matches!(table, Ok(Value::Object(keys)) if keys.keys().any(|key| fold(key) == fold(typed)));
+    let is_misplaced = is_key_of(serde_json::to_value(Settings::named("")));
+    let workloads = [
+        ("[container]", serde_json::to_value(Container::default())),
+        ("[process]", serde_json::to_value(Process::default())),
+    ];
+    let homes: Vec<_> = workloads.into_iter().filter_map(|(header, keys)| is_key_of(keys).then_some(header)).collect();
     match closest(typed, known.iter().map(String::as_str)) {
         _ if is_misplaced => {
             format!("{typed} does not belong in [{}]; move it above that line", pointer.trim_start_matches('/'))
         }
+        _ if !homes.is_empty() => format!("{typed} belongs under {}", homes.join(" or ")),
         Some(meant) => format!("unknown key {typed:?}; did you mean {meant}?"),
         None => format!("unknown key {typed:?}; the keys here are {}", known.join(", ")),
     }

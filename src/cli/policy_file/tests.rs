@@ -49,10 +49,39 @@ fn each_mistake_is_named_with_its_line() {
         ("[process]\ncommand = \"x y\"".into(), "job.toml:4: process.command: this must be a list"),
         ("[process]\ncommand = [\n\"x\",\n1]".into(), "job.toml:6: process.command: invalid type: integer"),
         ("[container]\nuser = \"x\"".into(), "job.toml:3: container: missing field `image`"),
+        (format!("image = \"x\"\n{run}"), "job.toml:3: image belongs under [container]"),
+        ("container = [\"x\"]".into(), "job.toml:3: container: this must be a table: [container]"),
         (String::new(), "job.toml: the policy has nothing to run"),
     ] {
         let error = parse(&format!("{HEAD}{rest}")).unwrap_err();
         assert!(error.starts_with(complaint), "{error}");
+    }
+}
+
+#[test]
+fn a_string_of_several_lines_is_the_same_with_crlf() {
+    let text = format!("{HEAD}[process]\ncommand = ['sh', '-c', '''\none\ntwo''']");
+    assert_eq!(parse(&text.replace('\n', "\r\n")).unwrap(), parse(&text).unwrap());
+}
+
+#[test]
+fn a_complaint_quotes_the_faulty_setting_and_no_more_of_its_line() {
+    for (rest, quote) in [
+        ("lease_ttl = \"1ms\" # soon", "    3 | lease_ttl = \"1ms\""),
+        ("stop_grace = 5s\n", "    3 | stop_grace = 5s"),
+        ("[container]\nimage = 'x'\nmounts = [\n  '/a:/a',\n  'b',\n]", "    7 | 'b',"),
+        ("process = { env.A = 'hunter22', command = [], env.B = 'hunter22' }", "    3 | command = []"),
+    ] {
+        let error = parse(&format!("{HEAD}{rest}")).unwrap_err();
+        assert_eq!(error.lines().nth(1), Some(quote), "{error}");
+    }
+}
+
+#[test]
+fn characters_pasted_from_a_page_are_named() {
+    for line in ["witness\u{a0}= \"auto\"", "witness = “auto”"] {
+        let error = parse(&format!("{HEAD}{line}")).unwrap_err();
+        assert!(error.starts_with("job.toml:3") && error.contains("curly quote or a no-break space"), "{error}");
     }
 }
 
