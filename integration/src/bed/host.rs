@@ -145,6 +145,7 @@ impl Host {
     pub fn power_off(&self) {
         self.note("loses power");
         self.cgroup.set_frozen(true);
+        self.save_logs();
         self.switch.unplug(self.port);
         self.cgroup.destroy().expect("everything on the host dies");
         [&self.agent, &self.dockerd, &self.planted_watchdog].into_iter().for_each(WhileOn::clear);
@@ -160,6 +161,16 @@ impl Host {
     pub fn thaw(&self) {
         self.note("is thawed");
         self.cgroup.set_frozen(false);
+    }
+
+    /// The watchdog logs to `/run`, which goes with the host.
+    pub(super) fn save_logs(&self) -> [PathBuf; 2] {
+        let saved = self.dir.join("watchdog.log");
+        if let Some(machine) = &*self.machine.value.borrow() {
+            // There is none if no watchdog has run.
+            let _ = fs::copy(format!("/proc/{}/root{RUN_DIR}/watchdog.log", machine.pid()), &saved);
+        }
+        [self.agent_log(), saved]
     }
 
     pub(super) fn note(&self, step: &str) {

@@ -18,7 +18,7 @@ use super::cgroup::Cgroup;
 use super::process::{Outcome, Running, require};
 
 /// Nothing else is inherited, so that a developer's own `DOCKER_HOST` or proxy reaches no test host.
-const INHERITED: [&str; 3] = ["PATH", "RUST_BACKTRACE", "RUST_LOG"];
+const INHERITED: [&str; 3] = ["PATH", "RUST_BACKTRACE", "TENURE_LOG"];
 
 pub(super) struct Machine {
     cgroup: Cgroup,

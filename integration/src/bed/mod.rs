@@ -176,8 +176,8 @@ impl Drop for Bed {
         if !thread::panicking() {
             return;
         }
-        for log in self.hosts.iter().map(Host::agent_log).chain([self.sandbox.story()]) {
-            let text = fs::read_to_string(&log).unwrap_or_default();
+        for log in self.hosts.iter().flat_map(Host::save_logs).chain([self.sandbox.story()]) {
+            let Ok(text) = fs::read_to_string(&log) else { continue };
             let lines: Vec<&str> = text.lines().collect();
             eprintln!("--- {}\n{}", log.display(), lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..].join("\n"));
         }
