@@ -147,7 +147,7 @@ impl Bed {
         wait_until(&format!("{run} goes on for another {span:?}"), || {
             let verdict = self.verdict();
             let newest = verdict.runs().last().expect("a copy has run");
-            assert!(newest.id == run.id, "{run} should have gone on, but then came {newest}");
+            assert!(newest.id == run.id, "{run} should have gone on:\n{verdict}");
             newest.last > until
         });
     }

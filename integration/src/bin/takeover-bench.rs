@@ -66,6 +66,7 @@ fn measure(holder_leads: bool, takeovers: usize) -> Series {
     let mut run = bed.deploy(&bed.container_policy());
     let mut outages = Vec::new();
     for done in 0..takeovers {
+        bed.assert_runs_on_for(&run, Duration::from_secs(1));
         let holder = bed.host(&run.node);
         if holder_leads {
             bed.await_holder_leading(holder);
@@ -73,7 +74,6 @@ fn measure(holder_leads: bool, takeovers: usize) -> Series {
             bed.lead_from_elsewhere(&run);
         }
         // Anywhere between two renewals.
-        bed.assert_runs_on_for(&run, Duration::from_secs(1));
         thread::sleep(Timing::DEFAULT.renew_every().mul_f64(rand::random()));
 
         holder.power_off();
