@@ -1,26 +1,27 @@
 //! A quick batch of the simulator's seeds. `make simulate` runs as many as you like.
 
-use std::ops::Range;
+use tenure_integration::sim::{self, Plot, Run, Upset};
 
-use tenure_integration::sim;
-
-fn require_no_violation(seeds: impl IntoIterator<Item = u64>) {
-    for run in seeds.into_iter().map(sim::run) {
+fn require_no_violation(runs: impl Iterator<Item = Run>) {
+    for run in runs {
         assert!(run.result.is_ok(), "{run}");
     }
 }
 
-/// In two halves, for two cores.
-const BATCH: [Range<u64>; 2] = [0..100, 100..200];
-
 #[test]
 fn the_promises_hold_in_the_first_hundred_seeds() {
-    require_no_violation(BATCH[0].clone());
+    require_no_violation((0..100).map(sim::run));
 }
 
 #[test]
 fn the_promises_hold_in_the_second_hundred_seeds() {
-    require_no_violation(BATCH[1].clone());
+    require_no_violation((100..200).map(sim::run));
+}
+
+/// The tightest case: a short ttl, a group that some replicas have only just heard of, and a leader that restarts.
+#[test]
+fn a_crash_of_the_holders_agent_restarts_nothing() {
+    require_no_violation((0..40).map(|seed| sim::run_plot(seed, Plot::Calm(Upset::AgentCrashes))));
 }
 
 #[test]

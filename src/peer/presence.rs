@@ -227,3 +227,6 @@ impl Presence {
 fn lost_time(here: Duration, there: Duration) -> Duration {
     if there > here * 5 / 4 + Duration::from_millis(5) { there - here } else { Duration::ZERO }
 }
+
+#[cfg(test)]
+mod tests;

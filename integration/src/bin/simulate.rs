@@ -1,13 +1,11 @@
 //! Runs the simulator over a range of seeds, or tells the story of one.
 
-use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use clap::Parser;
-use parking_lot::Mutex;
-use tenure_integration::sim::{self, Violation};
+use tenure_integration::sim::{self, Plot, Upset, Violation};
 use tracing_subscriber::EnvFilter;
 
 #[derive(Parser)]
@@ -21,6 +19,9 @@ struct Options {
     /// Stop after this many seeds have failed
     #[arg(long, default_value_t = 5)]
     failures: u64,
+    /// Give every seed this fault, which must not restart the copy
+    #[arg(long)]
+    upset: Option<Upset>,
     /// Count only two copies at once as a failure
     #[arg(long)]
     overlap_only: bool,
@@ -35,15 +36,16 @@ fn main() -> ExitCode {
         tracing_subscriber::fmt().without_time().with_ansi(false).with_env_filter(filter).init();
     }
     let (next, failed, began) = (AtomicU64::new(0), AtomicU64::new(0), Instant::now());
-    let plots = Mutex::new(BTreeMap::<_, u64>::new());
+    let finished = AtomicU64::new(0);
     let work = || {
         while failed.load(Ordering::Relaxed) < options.failures {
             let number = next.fetch_add(1, Ordering::Relaxed);
             if number >= options.seeds {
                 return;
             }
-            let run = sim::run(options.from + number);
-            *plots.lock().entry(run.plot).or_default() += 1;
+            let seed = options.from + number;
+            let run = sim::run_plot(seed, options.upset.map_or(Plot::of(seed), Plot::Calm));
+            finished.fetch_add(1, Ordering::Relaxed);
             let has_failed = match run.result {
                 Err(Violation::Overlap(..)) => true,
                 Err(_) => !options.overlap_only,
@@ -61,8 +63,7 @@ fn main() -> ExitCode {
     let threads = options.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
     std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
 
-    let (plots, failed) = (plots.into_inner(), failed.into_inner());
-    println!("{plots:?} in {:.0?}", began.elapsed());
-    println!("{} passed, {failed} failed", plots.values().sum::<u64>() - failed);
+    let (finished, failed) = (finished.into_inner(), failed.into_inner());
+    println!("{finished} seeds in {:.0?}\n{} passed, {failed} failed", began.elapsed(), finished - failed);
     if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

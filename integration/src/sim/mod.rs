@@ -18,7 +18,7 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
 pub use checker::Violation;
-pub use plots::Plot;
+pub use plots::{Plot, Upset};
 use world::World;
 
 pub struct Run {
@@ -32,7 +32,10 @@ pub struct Run {
 }
 
 pub fn run(seed: u64) -> Run {
-    let plot = Plot::of(seed);
+    run_plot(seed, Plot::of(seed))
+}
+
+pub fn run_plot(seed: u64, plot: Plot) -> Run {
     let mut world = World::new(SmallRng::seed_from_u64(seed), plot);
     let result = plot.play(&mut world);
     Run { seed, plot, result, digest: world.network.lock().digest(), story: std::mem::take(&mut world.story) }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use clap::ValueEnum;
 use jiff::SignedDuration;
 use rand::RngExt;
 
@@ -10,23 +11,52 @@ use super::faults::Fault;
 use super::network::Noise;
 use super::world::{T, Tick, World, name_of};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Plot {
     /// Any faults, many at once. Once they are healed, service must return.
     Chaos,
     /// One fault that must not restart the copy.
-    Calm,
+    Calm(Upset),
     /// The holder is lost, and another copy must run in time.
     Takeover,
     /// The holder's VM is paused until the slot has moved, and its copy must die soon after it resumes.
     Thaw,
 }
 
+/// A bystander is any node but the holder. What is brief lasts up to 0.4 T.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Upset {
+    BystanderDies,
+    BystanderIsolated,
+    BystanderHangs,
+    BystanderPaused,
+    BystanderDeaf,
+    BystanderMute,
+    LinkCut,
+    LinkOneWay,
+    DiskStalls,
+    AllLinksBlip,
+    HolderBlips,
+    HolderFrozenBriefly,
+    HolderPausedBriefly,
+    HolderDeafBriefly,
+    WallClockSteps,
+    DockerHangs,
+    AgentCrashes,
+    AgentRestarts,
+    WatchdogHangs,
+    BystanderCrashes,
+    TtlChanges,
+}
+
 impl Plot {
     pub fn of(seed: u64) -> Self {
         match seed % 10 {
             0..5 => Self::Chaos,
-            5..8 => Self::Calm,
+            turn @ 5..8 => {
+                let upsets = Upset::value_variants();
+                Self::Calm(upsets[(seed / 10 * 3 + turn) as usize % upsets.len()])
+            }
             8 => Self::Takeover,
             _ if seed % 20 == 9 => Self::Takeover,
             _ => Self::Thaw,
@@ -39,7 +69,7 @@ impl Plot {
         world.wait(phase)?;
         match self {
             Self::Chaos => chaos(world),
-            Self::Calm => calm(world, first),
+            Self::Calm(upset) => calm(world, first, upset),
             Self::Takeover => takeover(world, first),
             Self::Thaw => thaw(world, first),
         }
@@ -134,32 +164,32 @@ fn recover(world: &mut World) -> Result<(), Violation> {
     Err(Violation::Late("steady service after healing", within))
 }
 
-fn calm(world: &mut World, copy: Sighting) -> Result<(), Violation> {
+fn calm(world: &mut World, copy: Sighting, upset: Upset) -> Result<(), Violation> {
     let (anyone, bystander) = (any_host(world), other_host(world, copy.host));
     let long = world.rng.random_range(T / 10..2 * T);
     let blip = if world.rng.random() { 2 * T / 5 } else { world.rng.random_range(1..2 * T / 5) };
-    let (fault, lasting): (Fault, Tick) = match world.rng.random_range(0..22) {
-        0 => (Fault::PowerOff(bystander), long),
-        1 => (Fault::Isolate(bystander), long),
-        2 => (Fault::StopAgent(bystander), long),
-        3 => (Fault::PauseVm(bystander), long),
-        4 => (Fault::Deafen(bystander), long),
-        5 => (Fault::Mute(bystander), long),
-        6 => (Fault::Cut(anyone, other_host(world, anyone)), long),
-        7 => (Fault::CutOneWay(anyone, other_host(world, anyone)), long),
-        8 | 9 => (Fault::StallDisk(anyone), long),
-        10 => (Fault::Blackout, blip),
-        11 => (Fault::Isolate(copy.host), blip),
-        12 => (Fault::Freeze(copy.host), blip),
-        13 => (Fault::PauseVm(copy.host), blip),
-        14 => (Fault::Deafen(copy.host), blip),
-        15 => (Fault::StepWallClock(anyone, an_hour_either_way(world)), long),
-        16 => (Fault::HangDocker(copy.host), long),
-        17 => (Fault::KillAgent(copy.host), blip / 2),
-        18 => (Fault::RestartAgent(copy.host), long),
-        19 => (Fault::StopWatchdog(copy.host), long.min(world.ticks(Duration::from_secs(8)))),
-        20 => (Fault::KillAgent(bystander), long),
-        _ => (Fault::ChangeTtl(if world.rng.random() { 50 } else { 300 }), long),
+    let (fault, lasting): (Fault, Tick) = match upset {
+        Upset::BystanderDies => (Fault::PowerOff(bystander), long),
+        Upset::BystanderIsolated => (Fault::Isolate(bystander), long),
+        Upset::BystanderHangs => (Fault::StopAgent(bystander), long),
+        Upset::BystanderPaused => (Fault::PauseVm(bystander), long),
+        Upset::BystanderDeaf => (Fault::Deafen(bystander), long),
+        Upset::BystanderMute => (Fault::Mute(bystander), long),
+        Upset::LinkCut => (Fault::Cut(anyone, other_host(world, anyone)), long),
+        Upset::LinkOneWay => (Fault::CutOneWay(anyone, other_host(world, anyone)), long),
+        Upset::DiskStalls => (Fault::StallDisk(anyone), long),
+        Upset::AllLinksBlip => (Fault::Blackout, blip),
+        Upset::HolderBlips => (Fault::Isolate(copy.host), blip),
+        Upset::HolderFrozenBriefly => (Fault::Freeze(copy.host), blip),
+        Upset::HolderPausedBriefly => (Fault::PauseVm(copy.host), blip),
+        Upset::HolderDeafBriefly => (Fault::Deafen(copy.host), blip),
+        Upset::WallClockSteps => (Fault::StepWallClock(anyone, an_hour_either_way(world)), long),
+        Upset::DockerHangs => (Fault::HangDocker(copy.host), long),
+        Upset::AgentCrashes => (Fault::KillAgent(copy.host), blip / 2),
+        Upset::AgentRestarts => (Fault::RestartAgent(copy.host), long),
+        Upset::WatchdogHangs => (Fault::StopWatchdog(copy.host), long.min(world.ticks(Duration::from_secs(8)))),
+        Upset::BystanderCrashes => (Fault::KillAgent(bystander), long),
+        Upset::TtlChanges => (Fault::ChangeTtl(if world.rng.random() { 50 } else { 300 }), long),
     };
     world.inject(fault, lasting);
     for _ in 0..lasting + T {
