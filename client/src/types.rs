@@ -189,6 +189,8 @@ pub struct EventPage {
 pub struct RaftStatus {
     pub group_id: u64,
     pub answered_by: String,
+    /// No leader with a quorum answered, so this is one replica's belief, and `leader` may be long gone.
+    pub stale: bool,
     pub term: u64,
     pub leader: Option<String>,
     pub last_index: Option<u64>,

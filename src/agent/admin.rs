@@ -102,7 +102,13 @@ impl Agent {
         }
         let group = known().ok_or_else(|| self.not_found(name))?;
         let answer = timeout(patience, self.ask(group, &question)).await;
-        answer.map_err(|_| no_quorum(&format!("policy {name}")))?.ok_or_else(|| self.not_found(name))
+        let unanswered = |_| match no_quorum(&format!("policy {name}")) {
+            error if matches!(question, Question::Propose(_)) => {
+                AdminError::NoQuorum(format!("{error}. The change may still take effect when they are back"))
+            }
+            error => error,
+        };
+        answer.map_err(unanswered)?.ok_or_else(|| self.not_found(name))
     }
 
     async fn query<T>(
@@ -128,8 +134,11 @@ impl Agent {
 
     pub async fn status(&self, name: &str, stale: bool) -> Result<Policy, AdminError> {
         let pick = |answer| if let Answer::Status(status) = answer { Some(status) } else { None };
-        let unfinished =
-            || AdminError::Conflict(format!("policy {name} has no settings yet; apply it again, or delete it"));
+        let unfinished = || {
+            AdminError::Conflict(format!(
+                "policy {name} has no settings yet: its first apply is under way, or was cut short"
+            ))
+        };
         Ok(*self.query(name, Query::Status, stale, pick).await?.ok_or_else(unfinished)?)
     }
 

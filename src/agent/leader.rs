@@ -1,5 +1,6 @@
 //! What a node does for a group while it leads it. All of it works from the log, so any leader can take over.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tenure_lease::settings::Settings;
@@ -9,7 +10,7 @@ use tenure_lease::{Command, Config, GroupId, Moment, NodeId, NodeRef, PolicyStat
 
 use super::{Agent, PolicyGroup, Question};
 use crate::catalog::{self, Catalog};
-use crate::group::{Instance, Members, Replica, State};
+use crate::group::{Instance, Members, Outcome, Replica, State};
 
 const REVIEW_MEMBERS_EVERY: Duration = Duration::from_millis(500);
 
@@ -54,12 +55,19 @@ impl Agent {
     async fn pass_slots_on(&self, policy: &PolicyGroup, instance: &Instance) {
         let mut changes = policy.state.changes();
         let (clock, timing) = (&self.node.clock, instance.timing);
+        let mut offers = BTreeMap::new();
         loop {
             let now = clock.now();
             let mut look_again: Moment = now + timing.ttl();
             let command = self.consider(policy, |situation| {
                 situation.state.slots().find_map(|(slot, state)| {
-                    let free_at = policy.state.arrival(state.changed) + protected_for(state, situation.config.timing());
+                    let mut since = policy.state.arrival(state.changed);
+                    if state.lease.as_ref().is_some_and(|lease| lease.claim.is_none()) {
+                        // A grant cannot be claimed before it is committed, however long that took.
+                        offers.retain(|&(other, entry), _| other != slot || entry == state.changed);
+                        since = *offers.entry((slot, state.changed)).or_insert(now);
+                    }
+                    let free_at = since + protected_for(state, situation.config.timing());
                     // A free slot is looked at again and again, because a node can come online without an entry.
                     look_again = look_again.min(if now < free_at { free_at } else { now + timing.retry_every() });
                     if now < free_at { None } else { situation.pass_on(slot, state) }
@@ -69,7 +77,9 @@ impl Agent {
                 let description = command.to_string();
                 let outcome =
                     tokio::time::timeout(timing.renew_every(), instance.propose(self.proposal(command))).await;
-                tracing::info!(group = %policy.id, outcome = ?outcome.ok().flatten(), "{description}");
+                if let Ok(Some(Outcome::Policy(Ok(_)))) = outcome {
+                    tracing::info!(group = %policy.id, "{description}");
+                }
             }
             tokio::select! {
                 biased;

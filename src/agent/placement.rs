@@ -74,10 +74,15 @@ impl<'a> Placement<'a> {
             last_token = armed.token;
             let holding = Holding::resume(armed.slot, armed.token, armed.deadline, self.timing());
             Tenure::new(self, holding).run(&mut restarts).await;
-        } else if guard.is_occupied(self.id) {
+        } else {
             // A lease that this agent has no record of is not released but left to run out: its copy may be
             // under another run directory, where only that directory's watchdog can vouch for its death.
-            self.clear(last_token).await;
+            if let Some(token) = self.policy.state.read(|state| Some(state.lease_of(self.id.node)?.1.token)) {
+                tracing::warn!(group = %self.id.group, %token, "this node's lease ended while its agent was away");
+            }
+            if guard.is_occupied(self.id) {
+                self.clear(last_token).await;
+            }
         }
         loop {
             let holding = self.next_grant(last_token).await;

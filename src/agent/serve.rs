@@ -127,7 +127,7 @@ impl Agent {
                 let cursor = state.events().last_id().max(after.unwrap_or(0));
                 Ok(EventPage { events, cursor, group_id: group.0, stale })
             })),
-            Query::Raft => Answer::Raft(instance.status()),
+            Query::Raft => Answer::Raft(instance.status(stale)),
             Query::Log { from, limit } => {
                 let log = instance.read_log(from, limit.min(RaftLog::MAX_LIMIT)).await;
                 Answer::Log(log.inspect_err(|error| tracing::error!(%group, %error, "cannot read the log")).ok()?)

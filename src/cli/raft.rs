@@ -65,11 +65,12 @@ fn describe(status: &RaftStatus) -> String {
         [member.node_id.clone(), role.to_owned(), or_dash(member.lag)]
     });
     format!(
-        "Group {}, term {}, leader {}, as {} sees it\nLast entry {}, applied {}, snapshot {}, purged {}\n\n{}",
+        "Group {}, term {}, leader {}, as {} sees it{}\nLast entry {}, applied {}, snapshot {}, purged {}\n\n{}",
         status.group_id,
         status.term,
         status.leader.as_deref().unwrap_or("unknown"),
         status.answered_by,
+        if status.stale { " (STALE: no leader with a quorum answered)" } else { "" },
         or_dash(status.last_index),
         or_dash(status.applied_index),
         or_dash(status.snapshot_index),

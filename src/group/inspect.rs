@@ -11,17 +11,18 @@ use super::Instance;
 use super::types::{Command, Types};
 
 impl Instance {
-    pub fn status(&self) -> RaftStatus {
+    pub fn status(&self, stale: bool) -> RaftStatus {
         let metrics = self.raft.metrics().borrow_watched().clone();
         let membership = metrics.membership_config.membership();
         let members = membership.nodes().map(|(&id, member)| RaftMember {
             node_id: member.name.clone(),
             voter: membership.voter_ids().any(|voter| voter == id),
-            lag: self.lag(id),
+            lag: self.lag(id).filter(|_| !stale),
         });
         RaftStatus {
             group_id: self.group.0,
             answered_by: self.services.me.name.clone(),
+            stale,
             term: metrics.current_term,
             leader: metrics.current_leader.and_then(|id| membership.get_node(&id)).map(|member| member.name.clone()),
             last_index: metrics.last_log_index,
@@ -34,7 +35,7 @@ impl Instance {
 
     /// Committed entries from `from` on, or the last ones.
     pub async fn read_log(&self, from: Option<u64>, limit: u64) -> io::Result<RaftLog> {
-        let status = self.status();
+        let status = self.status(true);
         let first_index = status.purged_index.map_or(0, |index| index + 1);
         let end = status.applied_index.map_or(0, |index| index + 1);
         let mut next = from.unwrap_or(end.saturating_sub(limit)).max(first_index);

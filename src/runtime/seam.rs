@@ -98,7 +98,7 @@ pub trait Runtime: Send + Sync {
     /// been started. Never yields a second copy, however often it is called.
     async fn start(&self, copy: &CopySpec, slot: Slot, token: Token) -> Result<(), RuntimeError>;
 
-    /// How the copy ended, as far as can be learned in a second. Call it after `Guard::vacated`.
+    /// How the copy ended, as far as can be learned in a few seconds. Call it after `Guard::vacated`.
     async fn exited(&self, copy: &CopySpec) -> Exit;
 
     /// Removes all that `prepare` made for the placement, of every version.

@@ -219,10 +219,11 @@ impl Runtime for DockerRuntime {
 
     async fn exited(&self, copy: &CopySpec) -> Exit {
         let mut exit = Exit::default();
-        match timeout_at(Instant::now() + Duration::from_secs(1), self.learn_exit(copy, &mut exit)).await {
+        match timeout_at(Instant::now() + Duration::from_secs(3), self.learn_exit(copy, &mut exit)).await {
             Ok(Err(error)) => exit.output = error.to_string(),
             Err(_) if exit.code.is_none() => exit.output = "dockerd did not say in time how it ended".into(),
-            _ => {}
+            Err(_) => exit.output = "dockerd did not hand over its output in time".into(),
+            Ok(Ok(())) => {}
         }
         exit.fit_to_show(copy.workload.env())
     }

@@ -140,7 +140,7 @@ impl Ward {
     fn terminate(&mut self, tools: &Tools, gate: &Gate, status: &Status, token: Token) -> io::Result<bool> {
         if status.expired.is_none_or(|expiry| expiry.token < token) {
             (tools.killer)(gate, Stop::Terminate(&self.placement))?;
-            self.say(tools, format!("token {token} has run out"));
+            self.say(tools, format!("token {token} has ended"));
         }
         Ok(true)
     }
