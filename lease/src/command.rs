@@ -127,6 +127,10 @@ impl Command {
         }
     }
 
+    pub fn can_be_large(&self) -> bool {
+        matches!(self, Self::Configure { .. })
+    }
+
     pub fn token(&self) -> Option<Token> {
         match self {
             Self::Renew { renewal: Renewal { token, .. }, .. } | Self::Release { token, .. } => Some(*token),

@@ -10,6 +10,7 @@ mod command;
 mod exit;
 mod holding;
 mod ids;
+mod pulse;
 mod restarts;
 pub mod settings;
 mod standing;
@@ -24,6 +25,7 @@ pub use command::{Command, Condition, Failure, Outcome, Preparation, Proposal, R
 pub use exit::Exit;
 pub use holding::Holding;
 pub use ids::{EntryId, GroupId, Incarnation, NodeId, NodeRef, PlacementId, Revision, Slot, Stamp, Token};
+pub use pulse::Pulse;
 pub use restarts::Restarts;
 pub use standing::{Exclusion, Standing, WitnessWarning};
 pub use state::{Claim, Config, Lease, PolicyState, SlotState};

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 const RESTARTS_IN_PLACE: u32 = 3;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const FIRST_START_WITHIN: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Default)]
@@ -17,9 +18,14 @@ impl Restarts {
     /// A copy that has run for this long has its earlier failures forgiven.
     pub const STEADY_AFTER: Duration = Duration::from_secs(10);
 
+    /// A start that takes longer counts as hung. It grows, so that a workload that is slow everywhere gets its turn.
+    pub fn start_within(&self) -> Duration {
+        (FIRST_START_WITHIN * (1 << self.given_up.min(10))).min(LONGEST_PAUSE)
+    }
+
     /// The pause before the next start, or `None` to give the slot up.
-    pub fn failed(&mut self) -> Option<Duration> {
-        if self.in_a_row == RESTARTS_IN_PLACE {
+    pub fn failed(&mut self, is_hung: bool) -> Option<Duration> {
+        if is_hung || self.in_a_row == RESTARTS_IN_PLACE {
             *self = Self { in_a_row: 0, given_up: self.given_up.saturating_add(1) };
             return None;
         }

@@ -67,9 +67,6 @@ impl Timing {
     /// The default, and what the catalog's own group runs on.
     pub const DEFAULT: Self = Self::new(Duration::from_secs(5));
 
-    /// A watchdog silent for this long is lost: its node fences and is excluded.
-    pub const WATCHDOG_LOST_AFTER: Duration = Duration::from_secs(10);
-
     pub const fn new(ttl: Duration) -> Self {
         Self { ttl }
     }

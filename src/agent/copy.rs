@@ -1,5 +1,7 @@
 //! The copy under a holding: starting it, restarting it in place, and stopping it on purpose.
 
+use std::time::Duration;
+
 use tenure_lease::audit::EndReason;
 use tenure_lease::{Exit, Failure, Restarts, Revision};
 
@@ -7,6 +9,13 @@ use super::Stop;
 use super::placement::Placement;
 use super::tenure::Tenure;
 use crate::runtime::{CopySpec, GuardError};
+
+enum Start {
+    Running,
+    Failed(String),
+    /// Not worth another try here. Ending the token makes sure that it never completes.
+    Hung(String),
+}
 
 impl Tenure<'_> {
     /// Returns when the holding should end for a reason of the copy's or the operator's.
@@ -70,37 +79,45 @@ impl Tenure<'_> {
                     }
                 }
             }
-            let ttl = self.placement.timing().ttl();
-            let began = agent.node.clock.now();
-            let started = if std::mem::take(&mut is_running) { Ok(()) } else { self.start(&copy).await };
-            // A runtime that hangs has cost a lease's worth of outage already.
-            let is_hung = started.is_err() && agent.node.clock.now().since(began) > ttl;
-            let exit = match started {
-                Ok(()) => self.watch(&copy, restarts).await,
-                Err(exit) => exit,
+            let start = if std::mem::take(&mut is_running) {
+                Start::Running
+            } else {
+                self.start(&copy, restarts.start_within()).await
+            };
+            let is_hung = matches!(start, Start::Hung(_));
+            let exit = match start {
+                Start::Running => self.watch(&copy, restarts).await,
+                Start::Failed(output) | Start::Hung(output) => Exit { code: None, output },
             };
             // The watchdog's own SIGTERM is no failure of the workload.
             if agent.guard.armed(*id).is_none() {
                 return EndReason::LeaseExpired;
             }
             self.note_failure(&copy, version, exit);
-            let Some(pause) = restarts.failed().filter(|_| !is_hung) else { return EndReason::Unhealthy };
+            let Some(pause) = restarts.failed(is_hung) else { return EndReason::Unhealthy };
             tokio::time::sleep(pause).await;
             // Somebody may have removed the container. If this fails, the start says why.
-            _ = tokio::time::timeout(ttl, agent.prepare(&copy)).await;
+            _ = tokio::time::timeout(restarts.start_within(), agent.prepare(&copy)).await;
         }
     }
 
-    async fn start(&self, copy: &CopySpec) -> Result<(), Exit> {
+    async fn start(&self, copy: &CopySpec, within: Duration) -> Start {
         let Placement { agent, id, .. } = self.placement;
-        let started = async { agent.runtime(copy)?.start(copy, self.slot, self.token).await };
-        match started.await {
-            // The kernel knows better than a runtime that lost its reply.
-            Err(error) if !agent.guard.is_occupied(*id) => Err(Exit { code: None, output: error.to_string() }),
-            _ => {
+        let starting = async { agent.runtime(copy)?.start(copy, self.slot, self.token).await };
+        match tokio::time::timeout(within, starting).await {
+            Ok(Ok(())) => {
                 tracing::info!(policy = copy.policy, token = %self.token, "the copy has started");
-                Ok(())
+                Start::Running
             }
+            // What is in the gate may be the container runtime, stuck halfway, and not the workload.
+            Ok(Err(error)) if agent.guard.is_occupied(*id) => {
+                match tokio::time::timeout(within, agent.guard.vacated(*id)).await {
+                    Ok(()) => Start::Failed(error.to_string()),
+                    Err(_) => Start::Hung(error.to_string()),
+                }
+            }
+            Ok(Err(error)) => Start::Failed(error.to_string()),
+            Err(_) => Start::Hung(format!("{} did not start the copy within {within:?}", copy.workload.runtime())),
         }
     }
 

@@ -21,9 +21,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tenure_lease::settings::RuntimeKind;
-use tenure_lease::{Exclusion, GroupId, Incarnation, NodeId, NodeRef, PolicyState, Standing, Timing};
+use tenure_lease::{Exclusion, GroupId, Incarnation, NodeId, NodeRef, PolicyState, Pulse, Standing, Timing};
 use tenure_raft_store::Store;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 
 use crate::catalog::Catalog;
@@ -34,8 +34,6 @@ use crate::runtime::{Guard, Runtime};
 pub use admin::{AdminError, found_cluster};
 pub use question::{Answer, Question};
 
-/// Pulling and creating are heavy, and must not starve renewals.
-const PREPARATIONS_AT_ONCE: usize = 4;
 const LONGEST_WAIT_FOR_RESTART_GRACE: Duration = Duration::from_secs(5);
 
 pub struct Parts {
@@ -65,7 +63,8 @@ type PolicyGroup = Group<PolicyState>;
 pub struct Agent {
     node: Arc<Services>,
     guard: Arc<dyn Guard>,
-    runtimes: BTreeMap<RuntimeKind, (Arc<dyn Runtime>, Semaphore)>,
+    runtimes: BTreeMap<RuntimeKind, Arc<dyn Runtime>>,
+    pulse: Mutex<Pulse>,
     leader_follows_holder: bool,
     catalog: Group<Catalog>,
     policies: Mutex<BTreeMap<GroupId, roster::Running>>,
@@ -99,13 +98,12 @@ impl Agent {
         for (&id, address) in seeds.iter().filter(|(id, _)| **id != node.me.id) {
             node.presence.introduce(id, address);
         }
-        let runtimes =
-            runtimes.into_iter().map(|(kind, runtime)| (kind, (runtime, Semaphore::new(PREPARATIONS_AT_ONCE))));
         Ok(Arc::new(Self {
             catalog: Group::new(&node, GroupId::CATALOG, Timing::DEFAULT),
             node,
             guard,
-            runtimes: runtimes.collect(),
+            runtimes,
+            pulse: Mutex::default(),
             leader_follows_holder,
             policies: Mutex::default(),
             detours: Mutex::default(),
@@ -139,13 +137,17 @@ impl Agent {
         &self.node.me
     }
 
+    fn watchdog_is_lost(&self) -> bool {
+        self.pulse.lock().is_lost(self.guard.watchdog_silence(), self.node.clock.now())
+    }
+
     fn own_vitals(&self) -> Vitals {
         Vitals {
             incarnation: self.node.peers.incarnation,
             uptime: self.node.clock.now(),
             wall: self.node.clock.wall(),
             runtimes: self.runtimes.keys().copied().collect(),
-            watchdog_missing: !self.runtimes.is_empty() && self.guard.watchdog_silence() >= Timing::WATCHDOG_LOST_AFTER,
+            watchdog_missing: !self.runtimes.is_empty() && self.watchdog_is_lost(),
             disk_stall: self.node.store.write_stall(),
             unreachable: self.node.presence.peers(false),
         }

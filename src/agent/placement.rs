@@ -217,13 +217,11 @@ impl Agent {
     pub(super) fn runtime(&self, copy: &CopySpec) -> Result<&dyn Runtime, RuntimeError> {
         let kind = copy.workload.runtime();
         let missing = || RuntimeError::Refused(format!("this node's agent was not started with `--runtime {kind}`"));
-        self.runtimes.get(&kind).map(|(runtime, _)| runtime.as_ref()).ok_or_else(missing)
+        self.runtimes.get(&kind).map(AsRef::as_ref).ok_or_else(missing)
     }
 
     pub(super) async fn prepare(&self, copy: &CopySpec) -> Result<(), RuntimeError> {
-        let (runtime, kind) = (self.runtime(copy)?, copy.workload.runtime());
-        let _turn = self.runtimes[&kind].1.acquire().await;
-        runtime.prepare(copy).await
+        self.runtime(copy)?.prepare(copy).await
     }
 
     /// Removes what any runtime but `keep` has prepared.
@@ -232,7 +230,7 @@ impl Agent {
         placement: PlacementId,
         keep: Option<RuntimeKind>,
     ) -> Result<(), RuntimeError> {
-        for (_, (runtime, _)) in self.runtimes.iter().filter(|(kind, _)| Some(**kind) != keep) {
+        for (_, runtime) in self.runtimes.iter().filter(|(kind, _)| Some(**kind) != keep) {
             runtime.remove(placement).await?;
         }
         Ok(())

@@ -123,7 +123,7 @@ impl Agent {
     /// Placements of deleted policies, and of the node that this one replaced.
     async fn remove_orphans(&self, is_orphan: impl Fn(&PlacementId) -> bool) {
         let mut placements: BTreeSet<_> = self.guard.placements().into_iter().collect();
-        for (runtime, _) in self.runtimes.values() {
+        for runtime in self.runtimes.values() {
             // A runtime that does not answer is asked again at the next repair.
             placements.extend(runtime.placements().await.unwrap_or_default());
         }

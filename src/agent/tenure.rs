@@ -2,6 +2,7 @@
 //!
 //! Renewing and running the copy go on side by side, so nothing that dockerd does can delay a renewal.
 
+use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::StreamExt;
@@ -51,7 +52,12 @@ impl<'a> Tenure<'a> {
         if was_claimed || !self.is_superseded.load(Ordering::Relaxed) {
             tracing::info!(%group, token = %self.token, %reason, "the copy is gone; releasing the slot");
             let (node, slot, token) = (agent.me().clone(), self.slot, self.token);
-            agent.commit(group, Command::Release { node, slot, token, reason }).await;
+            let mut released = pin!(agent.commit(group, Command::Release { node, slot, token, reason }));
+            // Past one ttl the lease has run out anyway, and the release is no reason to hold a shutdown up.
+            if tokio::time::timeout(self.placement.timing().ttl(), &mut released).await.is_err() {
+                drop(ready_for_exit);
+                released.await;
+            }
         }
     }
 
@@ -141,7 +147,7 @@ impl<'a> Tenure<'a> {
             let stop = *stopping.borrow_and_update();
             let (renewal, wake_at) = self.update(|holding, now| {
                 holding.retime(timing, now);
-                if agent.guard.watchdog_silence() >= Timing::WATCHDOG_LOST_AFTER {
+                if agent.watchdog_is_lost() {
                     holding.end(EndReason::WatchdogLost, now);
                 }
                 if let (Some(Stop::Restart(grace)), None, None) = (stop, restart_deadline, holding.ended()) {

@@ -9,15 +9,16 @@ use openraft::raft::{
     AppendEntriesRequest, AppendResult, SnapshotResponse, StreamAppendResult, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
-use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf, VoteOf};
-use openraft::{AnyError, RaftNetworkFactory, RaftNetworkV2, Snapshot};
+use openraft::type_config::alias::{EntryOf, SnapshotMetaOf, SnapshotOf, VoteOf};
+use openraft::{AnyError, EntryPayload, RaftNetworkFactory, RaftNetworkV2, Snapshot};
 use serde::{Deserialize, Serialize};
 use tenure_lease::{GroupId, NodeId, Timing};
 
 use super::Services;
-use super::types::{Member, Raft, Types};
+use super::types::{Command, Member, Raft, Types};
 use crate::peer::{CallError, Reply, Request};
 
+const FEW_ENTRIES: usize = 32;
 const LONGEST_CALL: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -47,6 +48,13 @@ impl RaftCall {
             Self::TransferLeader(request) => request.from_leader(),
         };
         vote.leader_id.node_id
+    }
+
+    /// Raft would not ask for a vote again. And a large call may itself be what held the pings up and had the link
+    /// replaced, so that repeating it would go on for ever.
+    fn is_cheap_to_repeat(&self) -> bool {
+        let is_large = |entry: &EntryOf<Types>| matches!(&entry.payload, EntryPayload::Normal(Command::Policy(proposal)) if proposal.command.can_be_large());
+        matches!(self, Self::Append(request) if request.entries.len() <= FEW_ENTRIES && !request.entries.iter().any(is_large))
     }
 
     /// `None` if the Raft instance has stopped.
@@ -92,13 +100,12 @@ impl Client {
         let GroupNetwork { services, group, timing } = &self.network;
         let timeout = self.patience + 2 * services.presence.round_trip(self.target);
         let reconnections = services.presence.reconnections(self.target);
-        // Raft sends these again at once. A vote it would not, so that is worth waiting for.
-        let is_repeated = matches!(call, RaftCall::Append(_) | RaftCall::Snapshot(..));
+        let is_cheap_to_repeat = call.is_cheap_to_repeat();
         let reply = tokio::select! {
             biased;
             reply = services.peers.call(self.target, Request::Raft(*group, *timing, call), timeout) => reply,
             // The call may have died with the old link, and waiting longer would only stretch the blip.
-            () = reconnections.notified(), if is_repeated => {
+            () = reconnections.notified(), if is_cheap_to_repeat => {
                 self.patience = timing.retry_every();
                 return Err(NetworkError::new(&AnyError::error("the link was replaced")).into());
             }

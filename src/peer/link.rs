@@ -32,7 +32,8 @@ const LARGEST_MESSAGE: usize = 64 << 20;
 const QUEUED_MESSAGES: usize = 16_384;
 pub const HANDSHAKE_WITHIN: Duration = Duration::from_secs(3);
 const WRITE_WITHIN: Duration = Duration::from_secs(10);
-const REPLACED_LINK_LINGERS: Duration = Duration::from_secs(2);
+/// Long enough for a large message that was under way to arrive.
+const REPLACED_LINK_LINGERS: Duration = WRITE_WITHIN;
 
 pub type Connection = Framed<TlsStream<TcpStream>, LengthDelimitedCodec>;
 
@@ -64,6 +65,7 @@ struct Peer {
     dials: CancellationToken,
     /// A lookup blocks a thread, for long if the resolver is down.
     lookups: Arc<Semaphore>,
+    last_resolved: Vec<SocketAddr>,
     /// Logged only when it changes.
     last_error: String,
 }
@@ -74,6 +76,7 @@ impl Default for Peer {
             link: None,
             dials: CancellationToken::new(),
             lookups: Arc::new(Semaphore::new(1)),
+            last_resolved: Vec::new(),
             last_error: String::new(),
         }
     }
@@ -108,6 +111,19 @@ impl Links {
             Ok(Err(error)) => tracing::debug!(%node, %from, %error, "a greeting failed"),
             Err(_) => tracing::debug!(%node, %from, "a node dialled and then said nothing"),
         }
+    }
+
+    /// While the resolver fails, the last addresses are still tried. A certificate, not an address, says who answers.
+    async fn resolve(&self, node: NodeId, address: &str) -> anyhow::Result<Vec<SocketAddr>> {
+        let resolved = tokio::net::lookup_host(address).await;
+        let mut peers = self.peers.lock();
+        let peer = peers.entry(node).or_default();
+        match resolved {
+            Ok(sockets) => peer.last_resolved = sockets.collect(),
+            Err(error) if peer.last_resolved.is_empty() => return Err(error).context("the name does not resolve"),
+            Err(error) => tracing::debug!(%node, address, %error, "dialling where the name last pointed"),
+        }
+        Ok(peer.last_resolved.clone())
     }
 
     async fn connect(&self, node: NodeId, address: SocketAddr) -> anyhow::Result<(Connection, Run)> {
@@ -206,17 +222,22 @@ impl Network for Links {
     }
 
     fn dial(&self, to: NodeId, address: &str) {
-        let (cancelled, lookup) = {
+        let (cancelled, lookup, last_resolved) = {
             let mut peers = self.peers.lock();
             let peer = peers.entry(to).or_default();
-            (peer.dials.clone(), peer.lookups.clone().try_acquire_owned())
+            (peer.dials.clone(), peer.lookups.clone().try_acquire_owned(), peer.last_resolved.clone())
         };
-        let (Ok(lookup), Some(links), address) = (lookup, self.this.upgrade(), address.to_owned()) else { return };
+        let (Some(links), address) = (self.this.upgrade(), address.to_owned()) else { return };
         tokio::spawn(async move {
-            let resolved = tokio::net::lookup_host(&address).await.context("the name does not resolve");
-            drop(lookup);
+            let resolved = match lookup {
+                Ok(_turn) => links.resolve(to, &address).await,
+                // The blip that cut the link may have swallowed the last lookup too, for seconds.
+                Err(_) if !last_resolved.is_empty() => Ok(last_resolved),
+                Err(_) => return,
+            };
             let connecting = async {
-                let attempts: Vec<_> = resolved?.map(|socket| Box::pin(links.connect(to, socket))).collect();
+                let attempts: Vec<_> =
+                    resolved?.into_iter().map(|socket| Box::pin(links.connect(to, socket))).collect();
                 ensure!(!attempts.is_empty(), "the name has no address");
                 let first = timeout(HANDSHAKE_WITHIN, futures::future::select_ok(attempts)).await;
                 Ok(first.map_err(|_| anyhow!("no answer"))??.0)

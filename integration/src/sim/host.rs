@@ -16,7 +16,7 @@ use tenure_watchdog::rules::{Holding, Record, Status, Verdict, judge};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
-const DOCKER_PATIENCE: Duration = Duration::from_secs(3);
+const DOCKER_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Copy {

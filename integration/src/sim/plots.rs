@@ -21,6 +21,8 @@ pub enum Plot {
     Takeover,
     /// The holder's VM is paused until the slot has moved, and its copy must die soon after it resumes.
     Thaw,
+    /// The holder is lost, and the next candidate's dockerd hangs, so that a third has to step in.
+    HungSuccessor,
 }
 
 /// A bystander is any node but the holder. What is brief lasts up to 0.4 T.
@@ -59,6 +61,7 @@ impl Plot {
             }
             8 => Self::Takeover,
             _ if seed % 20 == 9 => Self::Takeover,
+            _ if seed % 200 == 19 => Self::HungSuccessor,
             _ => Self::Thaw,
         }
     }
@@ -72,6 +75,7 @@ impl Plot {
             Self::Calm(upset) => calm(world, first, upset),
             Self::Takeover => takeover(world, first),
             Self::Thaw => thaw(world, first),
+            Self::HungSuccessor => hung_successor(world, first),
         }
     }
 }
@@ -233,4 +237,17 @@ fn thaw(world: &mut World, old: Sighting) -> Result<(), Violation> {
     world.heal();
     let within = world.settings.lease_ttl.0 / 4;
     world.until("the thawed copy's death", within, |world| (world.checker.running == [new]).then_some(()))
+}
+
+fn hung_successor(world: &mut World, old: Sighting) -> Result<(), Violation> {
+    world.inject(Fault::HangDocker(world.host_of_candidate(1)), Tick::MAX / 2);
+    world.inject(Fault::PowerOff(old.host), Tick::MAX / 2);
+    let within = 2 * world.settings.lease_ttl.0 + Duration::from_secs(6);
+    let third = world.host_of_candidate(2);
+    world.until("the second takeover", within, |world| {
+        world.checker.running.iter().find(|copy| copy.host == third).map(drop)
+    })?;
+    // The hung request is now carried out, and must start nothing.
+    world.heal();
+    world.wait(T / 2)
 }

@@ -76,7 +76,8 @@ impl World {
         let machines: Vec<_> = (0..hosts).map(machine).collect();
         let mut candidates: Vec<_> = (0..hosts).map(name_of).collect();
         candidates.shuffle(&mut rng);
-        candidates.truncate(rng.random_range(2..=hosts + 1));
+        let fewest = if plot == Plot::HungSuccessor { 3 } else { 2 };
+        candidates.truncate(rng.random_range(fewest..=hosts + 1));
         let settings = Settings {
             candidates,
             lease_ttl: Span(ttl),
@@ -106,6 +107,11 @@ impl World {
             leader_follows_holder,
             pages_read: Arc::default(),
         }
+    }
+
+    pub fn host_of_candidate(&self, position: usize) -> usize {
+        let is_it = |&host: &usize| name_of(host) == self.settings.candidates[position];
+        (0..self.machines.len()).find(is_it).expect("every candidate is a host")
     }
 
     pub fn tell(&mut self, line: String) {

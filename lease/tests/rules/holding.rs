@@ -103,10 +103,30 @@ fn a_superseded_copy_gets_no_grace() {
 #[test]
 fn a_copy_that_keeps_failing_is_given_up_and_then_tried_more_slowly() {
     let mut restarts = Restarts::default();
-    let mut round = || std::iter::from_fn(|| restarts.failed()).map(|pause| pause.as_millis()).collect::<Vec<_>>();
+    let mut round = || std::iter::from_fn(|| restarts.failed(false)).map(|pause| pause.as_millis()).collect::<Vec<_>>();
     assert_eq!(round(), [100, 400, 1600]);
     assert_eq!(round(), [200, 800, 3200]);
     assert_eq!((0..40).map(|_| round()).last().unwrap(), [30_000; 3]);
+}
+
+#[test]
+fn a_start_that_hangs_is_given_up_at_once_and_gets_longer_next_time() {
+    let mut restarts = Restarts::default();
+    let patience = std::iter::repeat_with(|| {
+        let within = restarts.start_within().as_secs();
+        assert_eq!(restarts.failed(true), None);
+        within
+    });
+    assert_eq!(patience.take(5).collect::<Vec<_>>(), [5, 10, 20, 30, 30]);
+}
+
+#[test]
+fn a_watchdog_is_lost_only_if_it_stays_silent_while_the_agent_is_looking() {
+    let (mut pulse, seconds) = (Pulse::default(), Duration::from_secs);
+    assert!(!pulse.is_lost(seconds(15), at(15_000)), "both have just been thawed");
+    assert!(!pulse.is_lost(seconds(0), at(15_500)));
+    let looks = [8, 9, 10, 11].map(|silence| pulse.is_lost(seconds(silence), at(16_000) + seconds(silence)));
+    assert_eq!(looks, [false, false, true, true]);
 }
 
 proptest! {
