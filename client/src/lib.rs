@@ -1,16 +1,20 @@
 //! Tenure's REST types and client.
 
+mod token;
 pub mod types;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use reqwest::{Method, RequestBuilder, Response, Url};
+use reqwest::{ClientBuilder, Method, RequestBuilder, Response, Url};
+use rustls::pki_types::CertificateDer;
 use serde::de::DeserializeOwned;
 use tenure_lease::settings::Settings;
+pub use token::{ApiToken, BadToken};
 use types::{
-    Applied, EventPage, JoinToken, JoinTokenRequest, NodeList, Policy, PolicyList, Problem, RaftLog, RaftStatus,
+    ApiTokenRequest, Applied, CertificateAuthority, EventPage, JoinToken, JoinTokenRequest, NewApiToken, NodeList,
+    Policy, PolicyList, Problem, RaftLog, RaftStatus, TokenList,
 };
 
 /// In a node's data directory.
@@ -25,6 +29,10 @@ pub enum Error {
     Problem(#[from] Box<Problem>),
     #[error("cannot talk to the agent at {}", socket.display())]
     Transport { socket: PathBuf, source: reqwest::Error },
+    #[error("cannot talk to the agent at {server}")]
+    Remote { server: String, source: reqwest::Error },
+    #[error("{0:?} is not a host and a port")]
+    Address(String),
     #[error(transparent)]
     Tls(#[from] rustls::Error),
 }
@@ -55,47 +63,81 @@ impl Read {
 pub struct Client {
     http: reqwest::Client,
     base: Url,
-    socket: PathBuf,
+    place: Place,
+}
+
+#[derive(Clone)]
+enum Place {
+    Socket(PathBuf),
+    Server(String, ApiToken),
+}
+
+impl Place {
+    fn error(&self, source: reqwest::Error) -> Error {
+        let source = source.without_url();
+        match self {
+            Self::Socket(socket) => Error::Transport { socket: socket.clone(), source },
+            Self::Server(server, _) => Error::Remote { server: server.clone(), source },
+        }
+    }
+}
+
+fn trusting(authorities: Vec<CertificateDer<'static>>) -> Result<ClientBuilder, Error> {
+    let mut roots = rustls::RootCertStore::empty();
+    authorities.into_iter().try_for_each(|authority| roots.add(authority))?;
+    #[expect(deprecated, reason = "the same provider as the agent's")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let tls = rustls::ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    let tls = tls.with_root_certificates(roots).with_no_client_auth();
+    Ok(reqwest::Client::builder().tls_backend_preconfigured(tls).timeout(PATIENCE))
 }
 
 impl Client {
     /// For the agent whose data directory this is. Nothing is connected until the first call.
     pub fn local(data_dir: &Path) -> Result<Self, Error> {
-        #[expect(deprecated, reason = "the same provider as the agent's")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let tls = rustls::ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-        let tls = tls.with_root_certificates(rustls::RootCertStore::empty()).with_no_client_auth();
         let socket = data_dir.join(SOCKET);
-        let http = reqwest::Client::builder()
-            .tls_backend_preconfigured(tls)
-            .unix_socket(socket.clone())
-            .timeout(PATIENCE)
-            .build();
-        let http = http.map_err(|source| Error::Transport { socket: socket.clone(), source })?;
-        Ok(Self { http, base: "http://agent/v1".parse().expect("a valid URL"), socket })
+        let http = trusting(Vec::new())?.unix_socket(socket.clone());
+        Self::new(http, "http://agent/v1".parse().expect("a valid URL"), Place::Socket(socket))
+    }
+
+    /// For the agent that advertises `server`, a `HOST:PORT`. Without `authorities`, the token's own CA is trusted.
+    pub fn remote(
+        server: &str,
+        token: &ApiToken,
+        authorities: Option<Vec<CertificateDer<'static>>>,
+    ) -> Result<Self, Error> {
+        let base = format!("https://{server}/v1").parse().ok().filter(|url: &Url| url.path() == "/v1");
+        let base = base.ok_or_else(|| Error::Address(server.to_owned()))?;
+        let http = trusting(authorities.unwrap_or_else(|| vec![token.authority.clone()]))?;
+        // The agent closes a connection that has idled for twice as long.
+        let http = http.connect_timeout(Duration::from_secs(5)).pool_idle_timeout(Duration::from_secs(5));
+        Self::new(http, base, Place::Server(server.to_owned(), token.clone()))
+    }
+
+    fn new(http: ClientBuilder, base: Url, place: Place) -> Result<Self, Error> {
+        Ok(Self { http: http.build().map_err(|error| place.error(error))?, base, place })
     }
 
     /// Each segment is escaped, so a name cannot reach another path.
     fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
         let mut url = self.base.clone();
         url.path_segments_mut().expect("an HTTP URL has a path").extend(path);
-        self.http.request(method, url)
-    }
-
-    fn transport(&self, source: reqwest::Error) -> Error {
-        Error::Transport { socket: self.socket.clone(), source: source.without_url() }
+        match &self.place {
+            Place::Socket(_) => self.http.request(method, url),
+            Place::Server(_, token) => self.http.request(method, url).bearer_auth(token.expose()),
+        }
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Response, Error> {
-        let response = request.send().await.map_err(|error| self.transport(error))?;
+        let response = request.send().await.map_err(|error| self.place.error(error))?;
         if response.status().is_success() {
             return Ok(response);
         }
-        Err(Error::Problem(response.json().await.map_err(|error| self.transport(error))?))
+        Err(Error::Problem(response.json().await.map_err(|error| self.place.error(error))?))
     }
 
     async fn fetch<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Error> {
-        self.send(request).await?.json().await.map_err(|error| self.transport(error))
+        self.send(request).await?.json().await.map_err(|error| self.place.error(error))
     }
 
     pub async fn policies(&self, read: Read) -> Result<PolicyList, Error> {
@@ -136,6 +178,27 @@ impl Client {
 
     pub async fn remove_node(&self, name: &str) -> Result<(), Error> {
         self.send(self.request(Method::DELETE, &["nodes", name])).await.map(drop)
+    }
+
+    pub async fn create_token(&self, request: &ApiTokenRequest) -> Result<NewApiToken, Error> {
+        self.fetch(self.request(Method::POST, &["tokens"]).json(request)).await
+    }
+
+    pub async fn tokens(&self) -> Result<TokenList, Error> {
+        self.fetch(self.request(Method::GET, &["tokens"])).await
+    }
+
+    pub async fn revoke_token(&self, name: &str) -> Result<(), Error> {
+        self.send(self.request(Method::DELETE, &["tokens", name])).await.map(drop)
+    }
+
+    pub async fn authority(&self) -> Result<CertificateAuthority, Error> {
+        self.fetch(self.request(Method::GET, &["ca"])).await
+    }
+
+    /// Returns once the rotation has begun. The nodes finish it by themselves.
+    pub async fn rotate_authority(&self) -> Result<CertificateAuthority, Error> {
+        self.fetch(self.request(Method::POST, &["ca", "rotate"])).await
     }
 
     pub async fn create_join_token(&self, request: &JoinTokenRequest) -> Result<JoinToken, Error> {

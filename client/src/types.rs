@@ -274,6 +274,67 @@ pub struct JoinToken {
     pub expires_at: WallTime,
 }
 
+/// Each may do all that the ones before it may.
+#[derive(Clone, Copy, Debug, derive_more::Display, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[display(rename_all = "snake_case")]
+pub enum Role {
+    Read,
+    Lease,
+    Admin,
+}
+
+/// `POST /v1/tokens`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ApiTokenRequest {
+    pub role: Role,
+    /// Made up if left out.
+    #[serde(default)]
+    pub name: Option<String>,
+    /// For ever if left out.
+    #[serde(default)]
+    pub ttl: Option<Span>,
+}
+
+/// The only time that the token itself is shown.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NewApiToken {
+    pub token: String,
+    #[serde(flatten)]
+    pub info: TokenInfo,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TokenInfo {
+    pub name: String,
+    pub role: Role,
+    pub created_at: WallTime,
+    pub expires_at: Option<WallTime>,
+}
+
+/// `GET /v1/tokens`, sorted by name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TokenList {
+    pub tokens: Vec<TokenInfo>,
+}
+
+/// `GET /v1/ca`, as the answering node has it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CertificateAuthority {
+    /// Counts the rotations.
+    pub generation: u64,
+    /// PEM: the CA, and during a rotation also the one that it replaces.
+    pub certificates: String,
+    pub rotating: bool,
+    pub key_holders: Vec<String>,
+    pub node_certificate_expires_at: WallTime,
+}
+
 /// Every error: an RFC 9457 problem document.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[error("{detail}")]

@@ -18,6 +18,16 @@ impl Agent {
         self.vitals(node, Timing::DEFAULT).is_some()
     }
 
+    /// False while the node is offline.
+    pub fn has_runtime(&self, node: NodeId) -> bool {
+        self.vitals(node, Timing::DEFAULT).is_some_and(|vitals| !vitals.runtimes.is_empty())
+    }
+
+    /// Returns once the catalog has been read from disk.
+    pub async fn until_loaded(&self) {
+        self.catalog.started().await;
+    }
+
     /// Returns once this node's own catalog says that it is out.
     pub async fn until_removed(&self) {
         self.catalog.state.until(|catalog| catalog.is_removed(self.me().id).then_some(())).await;

@@ -13,6 +13,7 @@ mod roster;
 mod route;
 mod serve;
 mod tenure;
+mod tokens;
 mod view;
 
 use std::collections::BTreeMap;

@@ -137,8 +137,11 @@ impl Agent {
 }
 
 fn speaker(question: &Question) -> Option<NodeId> {
-    let Question::Propose(Command::Policy(proposal)) = question else { return None };
-    proposal.command.speaker().map(|node| node.id)
+    match question {
+        Question::Propose(Command::Policy(proposal)) => proposal.command.speaker().map(|node| node.id),
+        Question::Propose(Command::Catalog(command)) => command.speaker(),
+        _ => None,
+    }
 }
 
 /// A node speaks only for itself, and only a leader's own timer takes a slot away.

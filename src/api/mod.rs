@@ -1,9 +1,10 @@
 //! The REST API. Handlers only translate: what they do is in [`crate::agent`].
 
+mod access;
 mod problem;
+mod remote;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::extract::connect_info::{ConnectInfo, Connected};
 use axum::extract::rejection::{BytesRejection, QueryRejection};
@@ -13,26 +14,21 @@ use axum::routing::{self, get, post};
 use axum::serve::IncomingStream;
 use axum::{Json, Router};
 use bytes::Bytes;
-use rustls::pki_types::CertificateDer;
 use serde::Deserialize;
-use tenure_client::types::{
-    Applied, EventPage, JoinToken, JoinTokenRequest, NodeList, Policy, PolicyList, RaftLog, RaftStatus,
-};
-use tenure_lease::Span;
+use tenure_client::types::{Applied, EventPage, NodeList, Policy, PolicyList, RaftLog, RaftStatus};
 use tenure_lease::settings::{Invalid, MAX_POLICY_BYTES, Settings};
 use tokio::net::UnixListener;
 
 use crate::agent::Agent;
-use crate::daemon::Invitation;
+use crate::daemon::Notary;
 pub use problem::from_value;
 use problem::{Failure, json_body};
+pub use remote::RemoteApi;
 
-const DEFAULT_JOIN_TOKEN_TTL: Duration = Duration::from_secs(3600);
-const LONGEST_JOIN_TOKEN_TTL: Duration = Duration::from_secs(30 * 24 * 3600);
-
+#[derive(Clone)]
 pub struct Api {
     pub agent: Arc<Agent>,
-    pub authority: CertificateDer<'static>,
+    pub notary: Arc<Notary>,
 }
 
 type Reply<T> = Result<Json<T>, Failure>;
@@ -65,7 +61,11 @@ impl Api {
             .route("/v1/policies/{name}/raft/log", get(raft_log))
             .route("/v1/nodes", get(nodes))
             .route("/v1/nodes/{name}", routing::delete(remove_node))
-            .route("/v1/join-tokens", post(create_join_token))
+            .route("/v1/join-tokens", post(access::create_join_token))
+            .route("/v1/tokens", get(access::tokens).post(access::create_token))
+            .route("/v1/tokens/{name}", routing::delete(access::revoke_token))
+            .route("/v1/ca", get(access::authority))
+            .route("/v1/ca/rotate", post(access::rotate_authority))
             .fallback(problem::no_such_path)
             .method_not_allowed_fallback(problem::no_such_method)
             .layer(DefaultBodyLimit::max(MAX_POLICY_BYTES))
@@ -163,16 +163,4 @@ async fn nodes(State(api): Shared) -> Json<NodeList> {
 async fn remove_node(State(api): Shared, Path(name): Path<String>) -> Result<StatusCode, Failure> {
     api.agent.remove_node(&name).await?;
     Ok(StatusCode::NO_CONTENT)
-}
-
-async fn create_join_token(State(api): Shared, body: Body) -> Reply<JoinToken> {
-    let body = body?;
-    let request: JoinTokenRequest = if body.is_empty() { JoinTokenRequest::default() } else { json_body(&body)? };
-    let ttl = request.ttl.map_or(DEFAULT_JOIN_TOKEN_TTL, |ttl| ttl.0);
-    if ttl.is_zero() || ttl > LONGEST_JOIN_TOKEN_TTL {
-        let longest = Span(LONGEST_JOIN_TOKEN_TTL);
-        return Err(Invalid::at("/ttl", format!("a join token's ttl must be above zero and at most {longest}")).into());
-    }
-    let (token, expires_at) = Invitation::issue(&api.agent, &api.authority, ttl).await?;
-    Ok(Json(JoinToken { token, expires_at }))
 }

@@ -1,12 +1,14 @@
 //! Every error as an RFC 9457 problem document.
 
+use std::time::Duration;
+
 use axum::Json;
 use axum::extract::rejection::{BytesRejection, QueryRejection};
-use axum::http::{Method, StatusCode, Uri, header};
+use axum::http::{HeaderValue, Method, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use serde::de::DeserializeOwned;
 use serde_path_to_error::Segment;
-use tenure_client::types::Problem;
+use tenure_client::types::{Problem, Role, TokenInfo};
 use tenure_lease::settings::{Invalid, MAX_POLICY_BYTES};
 
 use crate::agent::AdminError;
@@ -23,6 +25,29 @@ impl Failure {
         Self { status, code, detail, pointer: None }
     }
 
+    pub fn unauthorized(cause: &str) -> Self {
+        let detail = format!("{cause}; make one with `tenure token create --role ROLE`");
+        Self::new(StatusCode::UNAUTHORIZED, "unauthorized", detail)
+    }
+
+    pub fn forbidden(TokenInfo { name, role, .. }: &TokenInfo, needed: Role) -> Self {
+        Self::new(
+            StatusCode::FORBIDDEN,
+            "forbidden",
+            format!("this needs the role {needed}, and token {name} has {role}"),
+        )
+    }
+
+    pub fn busy(limit: usize) -> Self {
+        let detail = format!("this node already serves {limit} connections; try again, or ask another node");
+        Self::new(StatusCode::TOO_MANY_REQUESTS, "busy", detail)
+    }
+
+    pub fn timed_out(limit: Duration) -> Self {
+        let detail = format!("the request took over {limit:?} to arrive or to be answered; it may have taken effect");
+        Self::new(StatusCode::REQUEST_TIMEOUT, "timed_out", detail)
+    }
+
     pub fn bad_request(detail: String) -> Self {
         Self::new(StatusCode::BAD_REQUEST, "invalid", detail)
     }
@@ -37,7 +62,12 @@ impl IntoResponse for Failure {
             detail: self.detail,
             pointer: self.pointer,
         };
-        (self.status, [(header::CONTENT_TYPE, "application/problem+json")], Json(problem)).into_response()
+        let mut response =
+            (self.status, [(header::CONTENT_TYPE, "application/problem+json")], Json(problem)).into_response();
+        if self.status == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        response
     }
 }
 
@@ -57,6 +87,13 @@ impl From<AdminError> for Failure {
             AdminError::NoQuorum(_) => (StatusCode::SERVICE_UNAVAILABLE, "no_quorum"),
         };
         Self::new(status, code, error.to_string())
+    }
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        let other = |error| Self::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", format!("{error:#}"));
+        error.downcast::<AdminError>().map_or_else(other, Self::from)
     }
 }
 

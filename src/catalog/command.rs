@@ -2,9 +2,10 @@
 
 use derive_more::Display;
 use serde::{Deserialize, Serialize};
+use tenure_client::types::TokenInfo;
 use tenure_lease::{GroupId, NodeId, Token, WallTime};
 
-use super::PolicyRecord;
+use super::{Generation, PolicyRecord, Trust};
 
 /// A SHA-256 in hex. The catalog reaches every node, so it holds these and never a secret itself.
 #[derive(Clone, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -40,11 +41,29 @@ pub enum Command {
     /// `removals_seen` keeps two removals, each harmless alone, from together costing a quorum.
     #[display("node {node} is removed")]
     Remove { node: NodeId, removals_seen: u64 },
+    #[display("node {node} moves to {address}")]
+    Move { node: NodeId, address: String },
+    #[display("node {node} has a certificate from CA {certified}")]
+    Keys { node: NodeId, signer: Option<Generation>, certified: Generation },
+    #[display("CA {} is trusted", _0.current.generation)]
+    Trust(Trust),
+    /// `revocations_seen` keeps a late duplicate from bringing a revoked token back.
+    #[display("API token {} is made", token.name)]
+    CreateApiToken { secret: Fingerprint, token: TokenInfo, revocations_seen: u64 },
+    #[display("an API token is revoked")]
+    RevokeApiToken { secret: Fingerprint },
     /// `drops_seen` keeps a late duplicate from bringing a deleted policy back.
     #[display("policy {} is created", record.name)]
     CreatePolicy { record: PolicyRecord, drops_seen: u64 },
     #[display("group {group} is dropped after token {last_token}")]
     DropPolicy { group: GroupId, last_token: Token },
+}
+
+impl Command {
+    /// The only node that may send this.
+    pub fn speaker(&self) -> Option<NodeId> {
+        if let Self::Move { node, .. } | Self::Keys { node, .. } = self { Some(*node) } else { None }
+    }
 }
 
 pub type Outcome = Result<Done, Refusal>;
@@ -79,6 +98,10 @@ pub enum Refusal {
     SameHostId(String),
     #[error("node {0} alone has the CA's key; first start another node with a runtime, which will fetch it")]
     LastSigner(String),
+    #[error("there is already a token named {0}; choose another name, or revoke that one")]
+    TokenNameTaken(String),
+    #[error("there are already {0} API tokens, which is the limit; revoke some")]
+    TooManyApiTokens(usize),
     #[error("the cluster already has {0} policies, which is the limit")]
     TooManyPolicies(usize),
     #[error("the catalog changed in the meantime; try again")]

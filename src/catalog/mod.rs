@@ -3,7 +3,11 @@
 //! It is what makes creating a group happen once, and no renewal or failover ever waits on it.
 //! Like a policy's state it is a pure function of its log, and its commands may be applied twice.
 
+mod api_tokens;
 mod command;
+#[cfg(test)]
+mod tests;
+mod trust;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,7 +15,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tenure_lease::{GroupId, NodeId, NodeRef, Token, WallTime};
 
+pub use api_tokens::ApiTokens;
 pub use command::{Applicant, Command, Done, Fingerprint, Outcome, Refusal};
+pub use trust::{Authority, Generation, Trust};
 
 pub const MAX_POLICIES: usize = 5000;
 const MAX_JOIN_TOKENS: usize = 1000;
@@ -21,6 +27,9 @@ pub struct Catalog {
     nodes: BTreeMap<NodeId, NodeRecord>,
     last_node: NodeId,
     join_tokens: BTreeMap<Fingerprint, JoinToken>,
+    api_tokens: ApiTokens,
+    /// `None` until the first rotation. Every node is given the CA when it is made.
+    trust: Option<Trust>,
     policies: BTreeMap<GroupId, PolicyRecord>,
     groups_by_name: BTreeMap<String, GroupId>,
     last_group: GroupId,
@@ -34,8 +43,10 @@ pub struct NodeRecord {
     pub address: String,
     pub host_id: String,
     pub key: Fingerprint,
-    /// Has the CA's key, and so can admit nodes.
-    pub signer: bool,
+    /// The newest CA whose key it has.
+    pub signer: Option<Generation>,
+    /// The CA that its certificate is from.
+    pub certified: Generation,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -81,6 +92,14 @@ impl Catalog {
         group.0 <= self.last_group.0 + MAX_POLICIES as u64
     }
 
+    pub fn api_tokens(&self) -> &ApiTokens {
+        &self.api_tokens
+    }
+
+    pub fn trust(&self) -> Option<&Trust> {
+        self.trust.as_ref()
+    }
+
     pub fn policies(&self) -> &BTreeMap<GroupId, PolicyRecord> {
         &self.policies
     }
@@ -105,7 +124,7 @@ impl Catalog {
 
     pub fn apply(&mut self, command: &Command) -> Outcome {
         match command {
-            Command::Found(founder) if self.nodes.is_empty() => Ok(Done::Admitted(self.add(founder, true).id)),
+            Command::Found(founder) if self.nodes.is_empty() => Ok(Done::Admitted(self.add(founder, Some(0)).id)),
             Command::Found(_) => Err(Refusal::Outdated),
             Command::OfferJoin { secret, at, expires_at } => {
                 self.join_tokens.retain(|_, token| token.expires_at > *at);
@@ -117,6 +136,30 @@ impl Catalog {
             }
             Command::Admit { secret, at, applicant } => self.admit(secret, *at, applicant).map(Done::Admitted),
             Command::Remove { node, removals_seen } => self.remove(*node, *removals_seen).map(|()| Done::Recorded),
+            Command::Move { node, address } => {
+                self.require_free(address, &self.nodes.get(node).ok_or(Refusal::Outdated)?.name)?;
+                self.nodes.entry(*node).and_modify(|record| record.address.clone_from(address));
+                Ok(Done::Recorded)
+            }
+            Command::Keys { node, signer, certified } => {
+                self.require_key_to_survive(*node, *signer)?;
+                self.nodes.entry(*node).and_modify(|record| (record.signer, record.certified) = (*signer, *certified));
+                Ok(Done::Recorded)
+            }
+            Command::Trust(trust) => {
+                if self.trust() != Some(trust) && trust.version != self.trust().map_or(0, |old| old.version) + 1 {
+                    return Err(Refusal::Outdated);
+                }
+                self.trust = Some(trust.clone());
+                Ok(Done::Recorded)
+            }
+            Command::CreateApiToken { secret, token, revocations_seen } => {
+                self.api_tokens.create(secret, token, *revocations_seen).map(|()| Done::Recorded)
+            }
+            Command::RevokeApiToken { secret } => {
+                self.api_tokens.revoke(secret);
+                Ok(Done::Recorded)
+            }
             Command::CreatePolicy { record, drops_seen } => self.create(record, *drops_seen).map(Done::Created),
             Command::DropPolicy { group, last_token } => {
                 if let Some(record) = self.policies.remove(group) {
@@ -144,15 +187,19 @@ impl Catalog {
             (None, true) if self.removals() == 0 => return Err(Refusal::NothingToReplace(applicant.name.clone())),
             _ => {}
         }
-        for other in self.nodes.values().filter(|other| other.name != applicant.name) {
-            if other.address == applicant.address {
-                return Err(Refusal::AddressTaken { address: other.address.clone(), by: other.name.clone() });
-            }
-            if other.host_id == applicant.host_id && !applicant.host_id_is_explicit {
-                return Err(Refusal::SameHostId(other.name.clone()));
-            }
+        self.require_free(&applicant.address, &applicant.name)?;
+        let twin = self.nodes.values().find(|other| other.name != applicant.name && other.host_id == applicant.host_id);
+        match twin.filter(|_| !applicant.host_id_is_explicit) {
+            Some(twin) => Err(Refusal::SameHostId(twin.name.clone())),
+            None => Ok(None),
         }
-        Ok(None)
+    }
+
+    fn require_free(&self, address: &str, for_node: &str) -> Result<(), Refusal> {
+        match self.nodes.values().find(|other| other.name != for_node && other.address == address) {
+            Some(other) => Err(Refusal::AddressTaken { address: address.to_owned(), by: other.name.clone() }),
+            None => Ok(()),
+        }
     }
 
     fn admit(&mut self, secret: &Fingerprint, at: WallTime, applicant: &Applicant) -> Result<NodeId, Refusal> {
@@ -160,15 +207,16 @@ impl Catalog {
             return Ok(admitted);
         }
         self.nodes.retain(|_, node| node.name != applicant.name);
-        let node = self.add(applicant, false);
+        let node = self.add(applicant, None);
         self.join_tokens.entry(secret.clone()).and_modify(|token| token.used_by = Some(node.clone()));
         Ok(node.id)
     }
 
-    fn add(&mut self, applicant: &Applicant, signer: bool) -> NodeRef {
+    fn add(&mut self, applicant: &Applicant, signer: Option<Generation>) -> NodeRef {
         let Applicant { name, address, host_id, key, .. } = applicant.clone();
         self.last_node = self.last_node.next();
-        self.nodes.insert(self.last_node, NodeRecord { name: name.clone(), address, host_id, key, signer });
+        self.nodes
+            .insert(self.last_node, NodeRecord { name: name.clone(), address, host_id, key, signer, certified: 0 });
         NodeRef { id: self.last_node, name }
     }
 
@@ -179,16 +227,17 @@ impl Catalog {
         if removals_seen != self.removals() {
             return Err(Refusal::Outdated);
         }
-        self.require_other_signer(node)?;
+        self.require_key_to_survive(node, None)?;
         self.nodes.remove(&node);
         Ok(())
     }
 
-    fn require_other_signer(&self, node: NodeId) -> Result<(), Refusal> {
-        match self.nodes.iter().filter(|(_, record)| record.signer).collect::<Vec<_>>()[..] {
-            [(&only, record)] if only == node => Err(Refusal::LastSigner(record.name.clone())),
-            _ => Ok(()),
-        }
+    /// `left` is the newest key that the node will still have.
+    fn require_key_to_survive(&self, node: NodeId, left: Option<Generation>) -> Result<(), Refusal> {
+        let record = self.nodes.get(&node).ok_or(Refusal::Outdated)?;
+        let others = self.nodes.iter().filter(|(id, _)| **id != node).map(|(_, other)| other.signer);
+        let survives = others.chain([left]).any(|signer| signer >= record.signer);
+        if survives { Ok(()) } else { Err(Refusal::LastSigner(record.name.clone())) }
     }
 
     fn create(&mut self, record: &PolicyRecord, drops_seen: u64) -> Result<GroupId, Refusal> {

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod access;
 mod apply;
 mod delete;
 mod demo;
@@ -36,6 +37,8 @@ struct Cli {
     data_dir: Option<PathBuf>,
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    remote: access::Remote,
 }
 
 #[derive(Subcommand)]
@@ -43,7 +46,7 @@ enum Command {
     /// Run three local nodes and a workload, and show a failover
     Demo(demo::Options),
     /// Make a new cluster and its first node
-    Init(daemon::NodeOptions),
+    Init(daemon::InitOptions),
     /// Make a node that enters an existing cluster
     Join(daemon::JoinOptions),
     /// Run this node
@@ -77,7 +80,10 @@ enum Ask {
     Node(nodes::NodeCommand),
     /// Tokens that let others in
     #[command(subcommand)]
-    Token(nodes::TokenCommand),
+    Token(access::TokenCommand),
+    /// The cluster's certificate authority
+    #[command(subcommand)]
+    Ca(access::CaCommand),
     /// Look into a policy's Raft group
     #[command(subcommand)]
     Raft(raft::Command),
@@ -97,7 +103,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn run(Cli { data_dir, command }: Cli) -> anyhow::Result<()> {
+fn run(Cli { data_dir, command, remote }: Cli) -> anyhow::Result<()> {
     let data_dir = || data_dir.clone().map_or_else(default_data_dir, Ok);
     match command {
         Command::Demo(options) => demo::run(&options),
@@ -107,6 +113,9 @@ fn run(Cli { data_dir, command }: Cli) -> anyhow::Result<()> {
         Command::Join(options) => say(daemon::join(&data_dir()?, &options)?),
         Command::Agent(options) => daemon::run(&data_dir()?, &options),
         Command::Ask(ask) => {
+            if let Some(client) = remote.client()? {
+                return ask.run(&client);
+            }
             let data_dir = data_dir()?;
             ask.run(&Client::local(&data_dir)?).map_err(|error| explain_absent_agent(error, &data_dir))
         }
@@ -128,6 +137,7 @@ impl Ask {
             Self::Delete { policy } => delete::run(client, &policy).await,
             Self::Node(command) => command.run(client).await,
             Self::Token(command) => command.run(client).await,
+            Self::Ca(command) => command.run(client).await,
             Self::Raft(command) => command.run(client).await,
         }
     }

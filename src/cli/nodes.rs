@@ -1,10 +1,8 @@
-//! `tenure node` and `tenure token`.
+//! `tenure node`.
 
 use tenure_client::Client;
-use tenure_client::types::JoinTokenRequest;
-use tenure_lease::Span;
 
-use super::output::{json, note, or_dash, say, table};
+use super::output::{json, or_dash, say, table};
 
 #[derive(clap::Subcommand)]
 pub enum NodeCommand {
@@ -43,24 +41,5 @@ impl NodeCommand {
                 }),
             )),
         }
-    }
-}
-
-#[derive(clap::Subcommand)]
-pub enum TokenCommand {
-    /// Print a token that lets one node join
-    Create {
-        /// How long it stays valid [default: 1h]
-        #[arg(long, value_parser = super::span)]
-        ttl: Option<Span>,
-    },
-}
-
-impl TokenCommand {
-    pub async fn run(self, client: &Client) -> anyhow::Result<()> {
-        let Self::Create { ttl } = self;
-        let token = client.create_join_token(&JoinTokenRequest { ttl }).await?;
-        note(format_args!("This token lets one node join, until {:.0}:", token.expires_at));
-        say(token.token)
     }
 }

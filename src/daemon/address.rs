@@ -8,6 +8,8 @@ use rustls::pki_types::DnsName;
 use serde::{Deserialize, Serialize};
 use tokio::net::{TcpListener, TcpSocket};
 
+use crate::peer::tls::ANY_NODE;
+
 const DEFAULT_PORT: u16 = 7400;
 
 /// Where other nodes dial this one. A name is resolved again on every dial.
@@ -39,6 +41,10 @@ impl FromStr for Address {
             Some(Self::Ip(socket)) if socket.ip().is_unspecified() => {
                 Err(format!("other nodes cannot dial {}; advertise this host's own name or address", socket.ip()))
             }
+            // The host goes into the node's certificate, where such a name would let it pass for another node.
+            Some(Self::Name(name, _)) if name.trim_end_matches('.').rsplit('.').take(2).eq(ANY_NODE.rsplit('.')) => {
+                Err(format!("names in {ANY_NODE} are reserved for Tenure's certificates; choose another"))
+            }
             Some(address) if address.port() == 0 => Err("other nodes cannot dial port 0; choose a port".into()),
             Some(address) => Ok(address),
         }
@@ -69,6 +75,13 @@ impl std::fmt::Display for Address {
 }
 
 impl Address {
+    pub fn host(&self) -> String {
+        match self {
+            Self::Ip(socket) => socket.ip().to_string(),
+            Self::Name(name, _) => name.trim_end_matches('.').to_owned(),
+        }
+    }
+
     fn port(&self) -> u16 {
         match self {
             Self::Ip(socket) => socket.port(),
@@ -123,8 +136,18 @@ mod tests {
 
     #[test]
     fn addresses_that_nobody_can_dial_are_refused() {
-        for typed in ["", ":7400", "0.0.0.0:7400", "[::]:7400", "a:0", "a:70000", "http://a:7400", "a b", "192.0.2.999"]
-        {
+        for typed in [
+            "",
+            ":7400",
+            "0.0.0.0:7400",
+            "[::]:7400",
+            "a:0",
+            "a:70000",
+            "http://a:7400",
+            "a b",
+            "Node-1.tenure.internal.",
+            "192.0.2.999",
+        ] {
             assert!(typed.parse::<Address>().is_err(), "{typed}");
         }
     }

@@ -12,11 +12,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
 use tenure_client::SOCKET;
-use tenure_lease::{NodeId, NodeRef};
+use tenure_lease::{NodeId, NodeRef, Span};
 use tenure_raft_store::RocksDisk;
 use tokio::net::UnixListener;
 
 use super::address::Address;
+use super::authority::{Certificate, SigningKeys};
+use crate::catalog::Trust;
 
 const NODE: &str = "node";
 const UNFINISHED_NODE: &str = "node.unfinished";
@@ -33,10 +35,11 @@ pub struct Identity {
     pub address: Address,
     /// The cluster's nodes when this one joined.
     pub seeds: BTreeMap<NodeId, String>,
-    /// This and the following are PEM.
-    pub authority: String,
-    pub authority_key: Option<String>,
-    pub certificate: String,
+    pub trust: Trust,
+    pub signing_keys: SigningKeys,
+    pub certificate_lifetime: Span,
+    pub certificate: Certificate,
+    /// PEM.
     pub key: String,
 }
 
@@ -89,6 +92,10 @@ impl DataDir {
         read().with_context(|| format!("cannot read {}", path.display()))
     }
 
+    pub fn save_identity(&self, identity: &Identity) -> anyhow::Result<()> {
+        write_private(&self.path.join(NODE), IDENTITY, &serde_json::to_vec_pretty(identity)?)
+    }
+
     /// Why this node may never start again, if so.
     pub fn disowned(&self) -> anyhow::Result<Option<String>> {
         let path = self.path.join(NODE).join(DISOWNED);
@@ -129,6 +136,10 @@ impl DataDir {
         }
         fs::rename(unfinished, self.path.join(NODE))?;
         self.handle.sync_all()?;
+        if let Some(old_keys) = set_aside.as_ref().map(|dir| dir.join(IDENTITY)).filter(|path| path.exists()) {
+            // The CA's key may be among them, and the new node may be one that must not have it.
+            fs::remove_file(old_keys)?;
+        }
         Ok(set_aside)
     }
 

@@ -1,10 +1,10 @@
-//! How a node gets its certificate: the join token, and both ends of the join protocol.
+//! How a node enters the cluster: the join token, and both ends of its use.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use rcgen::{PublicKeyData, SubjectPublicKeyInfo};
@@ -12,23 +12,17 @@ use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use tenure_lease::settings::check_name;
-use tenure_lease::{NodeId, NodeRef, WallTime};
-use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tenure_lease::{NodeId, NodeRef, Span, WallTime};
 
 use super::address::Address;
-use super::authority::Authority;
-use super::data_dir::Identity;
-use crate::agent::{AdminError, Agent};
+use super::notary::{NO_SIGNER, Notary};
+use super::petition::{Issued, Petition};
 use crate::catalog::{Applicant, Fingerprint};
-use crate::peer::link::{Connection, HANDSHAKE_WITHIN, frame, receive_one, send_one};
-use crate::peer::tls::{ANY_NODE, join_connector};
+use crate::peer::tls::{der, join_connector};
 
 const PREFIX: &str = "tenure1-";
-pub const LARGEST_REQUEST: usize = 4096;
-const LARGEST_REPLY: usize = 4 << 20;
-const ANSWER_WITHIN: Duration = Duration::from_secs(15);
 const ADDRESSES_IN_A_TOKEN: usize = 3;
+const DAMAGED: &str = "the join token is damaged or cut short; copy all of what `tenure token create` printed";
 const LONGEST_HOST_ID: usize = 255;
 
 /// A join token. It carries the CA, so the joining node can tell the cluster from an impostor before it
@@ -44,44 +38,23 @@ pub struct Invitation {
 }
 
 #[derive(Serialize, Deserialize)]
-struct JoinRequest {
-    secret: ByteBuf,
-    applicant: Applicant,
-    public_key: ByteBuf,
-}
-
-#[derive(Serialize, Deserialize)]
 pub struct Welcome {
     pub cluster_id: String,
     pub node: NodeRef,
-    pub authority: String,
-    pub certificate: String,
+    pub issued: Issued,
+    pub certificate_lifetime: Span,
     pub seeds: BTreeMap<NodeId, String>,
 }
 
 impl Invitation {
-    /// Returns the token as text, and when it expires.
-    pub async fn issue(agent: &Agent, authority: &[u8], ttl: Duration) -> Result<(String, WallTime), AdminError> {
-        let secret = rand::random::<[u8; 16]>();
-        let expires_at = agent.offer_join(Fingerprint::of(&secret), ttl).await?;
-        let addresses = agent.read_catalog(|catalog| {
-            let mut signers: Vec<_> = catalog.nodes().iter().filter(|(_, node)| node.signer).collect();
-            signers.sort_by_key(|(id, _)| **id != agent.me().id);
-            signers.into_iter().take(ADDRESSES_IN_A_TOKEN).map(|(_, node)| node.address.clone()).collect()
-        });
-        let invitation = Self { secret: secret.to_vec().into(), authority: authority.to_vec().into(), addresses };
-        let encoded =
-            tenure_raft_store::encode(&invitation).map_err(|error| AdminError::Conflict(error.to_string()))?;
-        Ok((format!("{PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(encoded)), expires_at))
-    }
-
     /// Asks each of the token's nodes in turn. Asking twice with one key is harmless, so a lost reply is retried.
     pub async fn redeem(&self, applicant: Applicant, key: &impl PublicKeyData) -> anyhow::Result<Welcome> {
         let request =
-            JoinRequest { secret: self.secret.clone(), applicant, public_key: key.subject_public_key_info().into() };
+            Petition::Join { secret: self.secret.clone(), applicant, public_key: key.subject_public_key_info().into() };
+        let connector = join_connector(CertificateDer::from(self.authority.to_vec())).context(DAMAGED)?;
         let mut failures = BTreeMap::new();
         for address in self.addresses.iter().chain(&self.addresses) {
-            match self.ask(address, &request).await {
+            match request.send(&connector, None, address).await {
                 Ok(Ok(welcome)) => return Ok(welcome),
                 Ok(Err(refusal)) => bail!(refusal),
                 Err(error) => failures.insert(address, format!("{address}: {error:#}")),
@@ -92,16 +65,6 @@ impl Invitation {
             "cannot reach the cluster that the join token is for ({}); check that its agent runs, and that the token is from it",
             failures.join("; ")
         )
-    }
-
-    async fn ask(&self, address: &str, request: &JoinRequest) -> anyhow::Result<Result<Welcome, String>> {
-        let connector = join_connector(CertificateDer::from(self.authority.to_vec()))?;
-        let connecting =
-            async { anyhow::Ok(connector.connect(ANY_NODE.try_into()?, TcpStream::connect(address).await?).await?) };
-        let stream = timeout(HANDSHAKE_WITHIN, connecting).await.map_err(|_| anyhow!("no answer"))??;
-        let mut connection = frame(stream, LARGEST_REPLY);
-        send_one(&mut connection, request).await?;
-        timeout(ANSWER_WITHIN, receive_one(&mut connection)).await.map_err(|_| anyhow!("no answer"))?
     }
 }
 
@@ -115,42 +78,57 @@ impl FromStr for Invitation {
             text.strip_prefix(PREFIX).context("this is not a join token; make one with `tenure token create`")?;
         let decoded =
             BASE64_URL_SAFE_NO_PAD.decode(encoded).ok().and_then(|bytes| tenure_raft_store::decode(&bytes).ok());
-        decoded.context("the join token is damaged or cut short; copy all of what `tenure token create` printed")
+        decoded.context(DAMAGED)
     }
 }
 
-pub async fn serve(agent: &Agent, identity: &Identity, mut connection: Connection) -> anyhow::Result<()> {
-    let request: JoinRequest = timeout(HANDSHAKE_WITHIN, receive_one(&mut connection)).await??;
-    let name = request.applicant.name.clone();
-    let reply = welcome(agent, identity, request).await.map_err(|error| format!("{error:#}"));
-    match &reply {
-        Ok(_) => tracing::info!(name, "a node has joined"),
-        Err(refusal) => tracing::warn!(?name, refusal, "refused to admit a node"),
+impl Notary {
+    /// Returns a join token, and when it expires.
+    pub async fn invite(&self, ttl: Duration) -> anyhow::Result<(String, WallTime)> {
+        let (agent, secret) = (&self.agent, rand::random::<[u8; 16]>());
+        let expires_at = agent.offer_join(Fingerprint::of(&secret), ttl).await?;
+        let addresses = agent.read_catalog(|catalog| {
+            let mut nodes: Vec<_> = catalog.nodes().iter().collect();
+            nodes.sort_by_key(|(id, _)| (**id != agent.me().id, !agent.is_online(**id)));
+            nodes.into_iter().take(ADDRESSES_IN_A_TOKEN).map(|(_, node)| node.address.clone()).collect()
+        });
+        let authority = der(&self.identity().trust.oldest().certificate)?.to_vec().into();
+        let encoded = tenure_raft_store::encode(&Invitation { secret: secret.to_vec().into(), authority, addresses })?;
+        Ok((format!("{PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(encoded)), expires_at))
     }
-    timeout(HANDSHAKE_WITHIN, send_one(&mut connection, &reply)).await?
-}
 
-async fn welcome(agent: &Agent, identity: &Identity, request: JoinRequest) -> anyhow::Result<Welcome> {
-    let JoinRequest { secret, applicant, public_key } = request;
-    let authority_key = identity.authority_key.as_ref().context("this node does not have the CA's key")?;
-    let authority = Authority::load(&identity.authority, authority_key)?;
-    let key = SubjectPublicKeyInfo::from_der(&public_key)?;
-    anyhow::ensure!(applicant.key == Fingerprint::of(&public_key), "the key does not match its fingerprint");
-    check_name(&applicant.name).and(check_host_id(&applicant.host_id)).map_err(|error| anyhow!(error))?;
-    applicant.address.parse::<Address>().map_err(|error| anyhow!(error))?;
+    pub(super) async fn welcome(&self, secret: &[u8], applicant: Applicant, key: &[u8]) -> anyhow::Result<Welcome> {
+        SubjectPublicKeyInfo::from_der(key)?;
+        ensure!(applicant.key == Fingerprint::of(key), "the key does not match its fingerprint");
+        check_name(&applicant.name).and(check_host_id(&applicant.host_id)).map_err(|error| anyhow!(error))?;
+        applicant.address.parse::<Address>().map_err(|error| anyhow!(error))?;
+        // Before the token is spent.
+        let identity = self.identity();
+        let current = &identity.trust.current;
+        ensure!(
+            identity.signing_keys.signer(current).is_some() || !self.signers(current.generation).is_empty(),
+            NO_SIGNER
+        );
 
-    let name = applicant.name.clone();
-    let node = NodeRef { id: agent.admit(Fingerprint::of(&secret), applicant).await?, name };
-    Ok(Welcome {
-        cluster_id: identity.cluster_id.clone(),
-        authority: identity.authority.clone(),
-        certificate: authority.certify(&node, &key)?,
-        seeds: agent.read_catalog(|catalog| {
-            let others = catalog.nodes().iter().filter(|(_, other)| other.name != node.name);
-            others.map(|(&id, other)| (id, other.address.clone())).collect()
-        }),
-        node,
-    })
+        let name = applicant.name.clone();
+        let admitted = self.agent.admit(Fingerprint::of(secret), applicant).await;
+        let id = admitted.inspect_err(|refusal| tracing::warn!(name, %refusal, "refused to admit a node"))?;
+        self.agent.refresh_catalog().await?;
+        tracing::info!(name, "a node has joined");
+        Ok(Welcome {
+            cluster_id: identity.cluster_id.clone(),
+            node: NodeRef { id, name },
+            issued: self
+                .certify(id, key)
+                .await
+                .context("the node was admitted, but got no certificate; join again with --replace")?,
+            certificate_lifetime: identity.certificate_lifetime,
+            seeds: self.agent.read_catalog(|catalog| {
+                let others = catalog.nodes().iter().filter(|(other, _)| **other != id);
+                others.map(|(&other, record)| (other, record.address.clone())).collect()
+            }),
+        })
+    }
 }
 
 pub fn check_host_id(host_id: &str) -> Result<(), String> {

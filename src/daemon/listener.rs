@@ -4,32 +4,26 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
-use tokio_rustls::TlsAcceptor;
 
-use super::data_dir::Identity;
-use super::enrollment;
-use crate::agent::Agent;
+use super::notary::{Caller, Notary};
+use super::petition::LARGEST_PETITION;
+use super::strangers::{Stranger, Strangers};
+use crate::api::RemoteApi;
 use crate::peer::link::{HANDSHAKE_WITHIN, Links, frame};
-use crate::peer::tls::{JOIN_PROTOCOL, PEER_PROTOCOL, node_of};
-
-/// Connections that have not yet shown a node's certificate.
-const STRANGERS_AT_ONCE: usize = 512;
+use crate::peer::tls::{PEER_PROTOCOL, PETITION_PROTOCOL, node_of};
 
 pub struct Port {
-    pub acceptor: TlsAcceptor,
     pub links: Arc<Links>,
-    pub agent: Arc<Agent>,
-    pub identity: Identity,
+    pub notary: Arc<Notary>,
+    pub api: RemoteApi,
 }
 
 impl Port {
     pub async fn serve(self, listener: TcpListener) -> ! {
-        let port = Arc::new(self);
-        let strangers = Arc::new(Semaphore::new(STRANGERS_AT_ONCE));
+        let (port, strangers) = (Arc::new(self), Strangers::default());
         loop {
             let (stream, from) = match listener.accept().await {
                 Ok(accepted) => accepted,
@@ -39,36 +33,31 @@ impl Port {
                     continue;
                 }
             };
-            let (Ok(stranger), port) = (strangers.clone().try_acquire_owned(), port.clone()) else { continue };
+            let ((stranger, evicted), port) = (strangers.enter(from.ip()), port.clone());
             tokio::spawn(async move {
-                if let Err(error) = port.serve_one(stream, from, stranger).await {
+                if let Some(Err(error)) = evicted.run_until_cancelled(port.serve_one(stream, from, stranger)).await {
                     tracing::debug!(%from, error = format!("{error:#}"), "a connection ended");
                 }
             });
         }
     }
 
-    async fn serve_one(
-        &self,
-        stream: TcpStream,
-        from: SocketAddr,
-        stranger: OwnedSemaphorePermit,
-    ) -> anyhow::Result<()> {
+    async fn serve_one(&self, stream: TcpStream, from: SocketAddr, stranger: Stranger) -> anyhow::Result<()> {
         stream.set_nodelay(true)?;
-        let stream = timeout(HANDSHAKE_WITHIN, self.acceptor.accept(stream)).await??;
+        let stream = timeout(HANDSHAKE_WITHIN, self.notary.credentials.tls().acceptor.accept(stream)).await??;
         let (_, session) = stream.get_ref();
+        let caller = session.peer_certificates().and_then(<[_]>::first).and_then(node_of);
         match session.alpn_protocol() {
             Some(PEER_PROTOCOL) => {
-                let certificate = session.peer_certificates().and_then(<[_]>::first);
-                let node = certificate.and_then(node_of).context("no node's certificate")?;
-                drop(stranger);
-                self.links.accept(node, stream, from).await;
+                let (node, _) = caller.context("no node's certificate")?;
+                self.links.accept(node, stream, from, stranger).await;
                 Ok(())
             }
-            Some(JOIN_PROTOCOL) => {
-                enrollment::serve(&self.agent, &self.identity, frame(stream, enrollment::LARGEST_REQUEST)).await
+            Some(PETITION_PROTOCOL) => {
+                let caller = caller.map(|(node, key)| Caller { node, key });
+                self.notary.serve(caller, frame(stream, LARGEST_PETITION)).await
             }
-            _ => bail!("no protocol of Tenure's"),
+            _ => self.api.serve(stream, stranger).await,
         }
     }
 }

@@ -2,12 +2,20 @@
 
 mod address;
 mod authority;
+mod credentials;
 mod data_dir;
+#[cfg(test)]
+mod decoder_tests;
 mod enrollment;
 mod listener;
+mod notary;
+mod petition;
 mod run;
 mod setup;
+mod strangers;
+mod upkeep;
 
-pub use enrollment::Invitation;
+pub use address::Address;
+pub(crate) use notary::Notary;
 pub use run::{AgentOptions, run};
-pub use setup::{JoinOptions, NodeOptions, init, join};
+pub use setup::{InitOptions, JoinOptions, init, join};

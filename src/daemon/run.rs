@@ -9,8 +9,6 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use tenure_lease::settings::RuntimeKind;
 use tenure_lease::{Span, Timing};
 use tenure_raft_store::{OpenError, Store};
@@ -18,17 +16,18 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::EnvFilter;
 
-use super::address::listen;
+use super::address::{Address, listen};
+use super::credentials::Credentials;
 use super::data_dir::{DataDir, Identity};
 use super::listener::Port;
+use super::notary::Notary;
 use crate::agent::{Agent, Parts, Stop};
-use crate::api::Api;
+use crate::api::{Api, RemoteApi};
 use crate::clock::SystemClock;
 use crate::peer::Inbox;
 use crate::peer::greeting::Disowned;
 use crate::peer::lineage::Lineage;
 use crate::peer::link::Links;
-use crate::peer::tls::Tls;
 use crate::runtime::{Host, HostOptions};
 
 /// openraft reports every failed call to a peer that is down, several times a second.
@@ -39,6 +38,9 @@ pub struct AgentOptions {
     /// What this node may run; `none` makes a node that only votes
     #[arg(long, env = "TENURE_RUNTIME", value_delimiter = ',', default_value = "docker", ignore_case = true)]
     runtime: Vec<RuntimeChoice>,
+    /// Change where other nodes reach this one, from now on
+    #[arg(long, env = "TENURE_ADVERTISE", value_name = "HOST:PORT")]
+    advertise: Option<Address>,
     /// The address to listen on [default: the advertised port]
     #[arg(long, env = "TENURE_LISTEN", value_name = "IP:PORT")]
     listen: Option<SocketAddr>,
@@ -75,7 +77,7 @@ impl AgentOptions {
 }
 
 pub fn run(path: &Path, options: &AgentOptions) -> anyhow::Result<()> {
-    let dir = DataDir::open(path)?;
+    let dir = Arc::new(DataDir::open(path)?);
     let _log = start_logging()?;
     // Each running copy is watched through a descriptor, and the usual soft limit is 1024.
     let limit = getrlimit(Resource::Nofile).maximum;
@@ -97,14 +99,15 @@ fn start_logging() -> anyhow::Result<WorkerGuard> {
     Ok(guard)
 }
 
-async fn serve(dir: &DataDir, path: &Path, options: &AgentOptions) -> anyhow::Result<()> {
+async fn serve(dir: &Arc<DataDir>, path: &Path, options: &AgentOptions) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let (identity, kinds) = (dir.identity()?, options.runtimes()?);
+    let (mut identity, kinds) = (dir.identity()?, options.runtimes()?);
     if let Some(why) = dir.disowned()? {
         return Err(cannot_take_part(&identity, &why));
     }
-    let authority = CertificateDer::from_pem_slice(identity.authority.as_bytes()).context("the CA's certificate")?;
-    let tls = Tls::new(authority.clone(), &identity.certificate, &identity.key)?;
+    let new_address = options.advertise.clone().filter(|address| *address != identity.address);
+    identity.address = new_address.clone().unwrap_or(identity.address);
+    let credentials = Arc::new(Credentials::new(dir.clone(), identity.clone())?);
     let address = options.listen.unwrap_or_else(|| identity.address.default_listen());
     let listener = listen(address)?;
     let host = Host::open(path, &identity.cluster_id, &identity.node.name, &kinds, &options.host).await?;
@@ -117,9 +120,12 @@ async fn serve(dir: &DataDir, path: &Path, options: &AgentOptions) -> anyhow::Re
     })?);
     let store = Store::new(disk.clone());
     let lineage = Lineage::open(store.clone(), move || disk.durable_batches()).await?;
+    if new_address.is_some() {
+        dir.save_identity(&identity)?;
+    }
     let socket = dir.bind_socket()?;
 
-    let links = Links::new(tls.clone(), lineage);
+    let links = Links::new(credentials.tls.subscribe(), lineage);
     let agent = Agent::open(Parts {
         me: identity.node.clone(),
         clock: Arc::new(SystemClock),
@@ -135,8 +141,14 @@ async fn serve(dir: &DataDir, path: &Path, options: &AgentOptions) -> anyhow::Re
     links.deliver_to(Arc::downgrade(&agent) as Weak<dyn Inbox>);
     tracing::info!(node = %identity.node, id = %identity.node.id, %address, runtimes = ?kinds, "the agent has started");
 
-    let api = Api { agent: agent.clone(), authority };
-    let port = Port { acceptor: tls.acceptor, links: links.clone(), agent: agent.clone(), identity: identity.clone() };
+    let notary = Arc::new(Notary { agent: agent.clone(), credentials, custody: Default::default() });
+    let api = Api { agent: agent.clone(), notary: notary.clone() };
+    let port = Port { links: links.clone(), notary: notary.clone(), api: RemoteApi::new(api.clone()) };
+    let serving = async {
+        // A catalog that is half read would let removed nodes and revoked tokens in.
+        agent.until_loaded().await;
+        tokio::select! { never = port.serve(listener) => never, never = notary.keep_up(&links) => never }
+    };
     let stopped = async {
         tokio::select! { _ = terminate.recv() => {} _ = interrupt.recv() => {} }
         let stop =
@@ -160,7 +172,7 @@ async fn serve(dir: &DataDir, path: &Path, options: &AgentOptions) -> anyhow::Re
         }
         error = links.lineage.keep_saved(|node| agent.is_removed(node)) => Err(error).context("cannot write the store"),
         error = agent.run() => Err(error).context("cannot read the store"),
-        never = port.serve(listener) => never,
+        never = serving => never,
         ended = api.serve_local(socket) => ended.context("the API stopped"),
         () = stopped => Ok(()),
     };

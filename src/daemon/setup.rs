@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use rcgen::{KeyPair, PublicKeyData};
+use tenure_lease::Span;
 use tenure_lease::settings::check_name;
 use tenure_raft_store::Store;
 
 use super::address::Address;
-use super::authority::{Authority, new_key};
+use super::authority::{SigningKeys, new_key};
 use super::data_dir::{DataDir, Identity};
 use super::enrollment::{Invitation, Welcome, check_host_id};
 use crate::agent::found_cluster;
@@ -30,6 +32,21 @@ pub struct NodeOptions {
     /// The physical host; nodes on one host share one vote [default: the machine id]
     #[arg(long)]
     host_id: Option<String>,
+}
+
+#[derive(clap::Args, Clone, Debug)]
+pub struct InitOptions {
+    #[command(flatten)]
+    node: NodeOptions,
+    /// How long the nodes' certificates last; each is renewed half way
+    #[arg(long, default_value = "90d", value_parser = certificate_lifetime, value_name = "DURATION")]
+    certificate_lifetime: Span,
+}
+
+fn certificate_lifetime(text: &str) -> Result<Span, String> {
+    let lifetime: Span = text.to_owned().try_into()?;
+    let is_allowed = (Duration::from_secs(5)..=Duration::from_hours(3650 * 24)).contains(&lifetime.0);
+    if is_allowed { Ok(lifetime) } else { Err("it must be from 5s to 3650d".into()) }
 }
 
 #[derive(clap::Args, Clone, Debug)]
@@ -77,8 +94,8 @@ fn require_no_node(dir: &DataDir, path: &Path) -> anyhow::Result<()> {
 }
 
 /// Returns what to tell the user.
-pub fn init(path: &Path, options: &NodeOptions) -> anyhow::Result<String> {
-    let (key, authority_key) = (new_key()?, new_key()?);
+pub fn init(path: &Path, InitOptions { node: options, certificate_lifetime }: &InitOptions) -> anyhow::Result<String> {
+    let key = new_key()?;
     let founder = options.applicant(&key, false)?;
     let dir = DataDir::create(path)?;
     require_no_node(&dir, path)?;
@@ -90,12 +107,14 @@ pub fn init(path: &Path, options: &NodeOptions) -> anyhow::Result<String> {
     drop(runtime);
 
     let cluster_id = hex::encode(rand::random::<[u8; 8]>());
-    let (authority, authority_key) = (Authority::create(&cluster_id, &authority_key)?, authority_key.serialize_pem());
+    let (signing_keys, trust) = SigningKeys::found(&cluster_id)?;
+    let signer = signing_keys.signer(&trust.current).context("the new CA cannot sign")?;
     dir.finish_node(&Identity {
-        certificate: Authority::load(&authority, &authority_key)?.certify(&node, &key)?,
+        certificate: signer.certify(&node, options.advertise.clone(), &key, certificate_lifetime.0)?,
+        certificate_lifetime: *certificate_lifetime,
         key: key.serialize_pem(),
-        authority,
-        authority_key: Some(authority_key),
+        trust,
+        signing_keys,
         address: options.advertise.clone(),
         seeds: BTreeMap::new(),
         cluster_id,
@@ -123,16 +142,16 @@ pub async fn join(path: &Path, options: &JoinOptions) -> anyhow::Result<String> 
     // Before the token is spent, in case the directory cannot be written.
     drop(dir.begin_node()?);
 
-    let Welcome { cluster_id, node, authority, certificate, seeds } = invitation.redeem(applicant, &key).await?;
-    let address = options.node.advertise.clone();
+    let Welcome { cluster_id, node, issued, certificate_lifetime, seeds } = invitation.redeem(applicant, &key).await?;
     let identity = Identity {
         cluster_id,
         node,
-        address,
+        address: options.node.advertise.clone(),
         seeds,
-        authority,
-        authority_key: None,
-        certificate,
+        trust: issued.trust,
+        signing_keys: SigningKeys::default(),
+        certificate_lifetime,
+        certificate: issued.certificate,
         key: key.serialize_pem(),
     };
     let set_aside = dir.finish_node(&identity)?;

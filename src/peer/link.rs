@@ -16,7 +16,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tenure_lease::NodeId;
 use tokio::net::TcpStream;
-use tokio::sync::{Semaphore, SetOnce, mpsc};
+use tokio::sync::{Semaphore, SetOnce, mpsc, watch};
 use tokio::time::timeout;
 use tokio_rustls::TlsStream;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
@@ -51,7 +51,9 @@ pub async fn receive_one<T: DeserializeOwned>(connection: &mut Connection) -> an
 
 pub struct Links {
     this: Weak<Self>,
-    tls: Tls,
+    tls: watch::Receiver<Tls>,
+    /// Cancelled to end the links that exist at the time.
+    era: Mutex<CancellationToken>,
     pub lineage: Lineage,
     /// Once set, nothing is sent or delivered.
     pub disowned: SetOnce<Disowned>,
@@ -83,11 +85,12 @@ impl Default for Peer {
 }
 
 impl Links {
-    pub fn new(tls: Tls, lineage: Lineage) -> Arc<Self> {
+    pub fn new(tls: watch::Receiver<Tls>, lineage: Lineage) -> Arc<Self> {
         Arc::new_cyclic(|this| Self {
             this: this.clone(),
             tls,
             lineage,
+            era: Mutex::default(),
             disowned: SetOnce::new(),
             inbox: OnceLock::new(),
             peers: Mutex::default(),
@@ -102,10 +105,24 @@ impl Links {
         self.inbox.get().and_then(Weak::upgrade).context("the agent is not running")
     }
 
-    /// Serves a connection that `node` dialled, until it ends.
-    pub async fn accept(&self, node: NodeId, stream: impl Into<TlsStream<TcpStream>>, from: SocketAddr) {
+    /// For when the CA that vouched for the present links is no longer trusted. There is time to replace them.
+    pub fn close_all_soon(&self) {
+        std::mem::take(&mut *self.era.lock()).cancel();
+    }
+
+    /// Serves a connection that `node` dialled, until it ends. `stranger` is dropped once the node is accepted.
+    pub async fn accept(
+        &self,
+        node: NodeId,
+        stream: impl Into<TlsStream<TcpStream>>,
+        from: SocketAddr,
+        stranger: impl Send,
+    ) {
         match timeout(HANDSHAKE_WITHIN, self.greet(node, stream)).await {
-            Ok(Ok(link)) => self.carry(node, link).await,
+            Ok(Ok(link)) => {
+                drop(stranger);
+                self.carry(node, link).await;
+            }
             Ok(Err(error)) if error.is::<Refused>() => self.failed(node, &from.to_string(), &error),
             // Of two crossing dials, one is given up halfway.
             Ok(Err(error)) => tracing::debug!(%node, %from, %error, "a greeting failed"),
@@ -129,7 +146,8 @@ impl Links {
     async fn connect(&self, node: NodeId, address: SocketAddr) -> anyhow::Result<(Connection, Run)> {
         let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
-        self.greet(node, self.tls.connector.connect(server_name(node)?, stream).await?).await
+        let connector = self.tls.borrow().connector.clone();
+        self.greet(node, connector.connect(server_name(node)?, stream).await?).await
     }
 
     async fn greet(&self, node: NodeId, stream: impl Into<TlsStream<TcpStream>>) -> anyhow::Result<(Connection, Run)> {
@@ -169,6 +187,11 @@ impl Links {
         let inbox = self.inbox()?;
         inbox.connected(node);
 
+        let era = self.era.lock().clone();
+        let outlived = async {
+            era.cancelled().await;
+            tokio::time::sleep(HANDSHAKE_WITHIN).await;
+        };
         let (mut writer, mut reader) = connection.split();
         let writing = async {
             let mut batch = Vec::new();
@@ -199,6 +222,7 @@ impl Links {
         tokio::select! {
             biased;
             why = self.disowned.wait() => bail!(*why),
+            () = outlived => Ok(()),
             ended = writing => ended,
             ended = reading => ended,
         }

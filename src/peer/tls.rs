@@ -1,4 +1,4 @@
-//! Mutual TLS under the cluster's own CA. A certificate names a node's id, never its address, so addresses
+//! Mutual TLS under the cluster's own CA. Nodes know each other by the id in a certificate, so addresses
 //! may change and a connection still cannot reach the wrong node.
 
 use std::sync::Arc;
@@ -9,14 +9,18 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
 use rustls::{ClientConfig, ConfigBuilder, RootCertStore, ServerConfig};
 use tenure_lease::NodeId;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 use x509_parser::extensions::GeneralName;
 
+use crate::catalog::{Fingerprint, Trust};
+
 pub const PEER_PROTOCOL: &[u8] = b"tenure-peer/1";
-/// For a node that has no certificate yet.
-pub const JOIN_PROTOCOL: &[u8] = b"tenure-join/1";
+/// Open to a node that has no good certificate.
+pub const PETITION_PROTOCOL: &[u8] = b"tenure-petition/1";
+const API_PROTOCOL: &[u8] = b"http/1.1";
 /// In every node's certificate, for callers to whom any node will do.
 pub const ANY_NODE: &str = "tenure.internal";
 
@@ -28,53 +32,79 @@ pub fn server_name(node: NodeId) -> anyhow::Result<ServerName<'static>> {
     Ok(dns_name(node).try_into()?)
 }
 
-/// The node that a verified certificate belongs to.
-pub fn node_of(certificate: &CertificateDer) -> Option<NodeId> {
+/// The node that a verified certificate belongs to, and its key.
+pub fn node_of(certificate: &CertificateDer) -> Option<(NodeId, Fingerprint)> {
     let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
-    parsed.subject_alternative_name().ok()??.value.general_names.iter().find_map(|name| {
+    let node = parsed.subject_alternative_name().ok()??.value.general_names.iter().find_map(|name| {
         let GeneralName::DNSName(name) = name else { return None };
         let id = name.strip_prefix("node-")?.strip_suffix(ANY_NODE)?.strip_suffix('.')?;
         id.parse().ok().map(NodeId)
-    })
+    });
+    Some((node?, Fingerprint::of(parsed.public_key().raw)))
+}
+
+pub fn der(pem: &str) -> anyhow::Result<CertificateDer<'static>> {
+    CertificateDer::from_pem_slice(pem.as_bytes()).context("a certificate cannot be read")
 }
 
 #[derive(Clone)]
 pub struct Tls {
     pub acceptor: TlsAcceptor,
     pub connector: TlsConnector,
+    /// For petitions, with this node's certificate and without.
+    pub petitioner: TlsConnector,
+    pub anonymous: TlsConnector,
 }
 
 impl Tls {
-    pub fn new(authority: CertificateDer<'static>, certificate_pem: &str, key_pem: &str) -> anyhow::Result<Self> {
-        let roots = roots(authority)?;
-        let chain = vec![CertificateDer::from_pem_slice(certificate_pem.as_bytes()).context("the node's certificate")?];
+    pub fn new(trust: &Trust, certificate_pem: &str, key_pem: &str) -> anyhow::Result<Self> {
+        let roots = trusted(trust)?;
+        let chain = std::iter::once(certificate_pem).chain(trust.bridges.iter().map(String::as_str));
+        let chain = chain.map(der).collect::<anyhow::Result<Vec<_>>>()?;
         let key = PrivateKeyDer::from_pem_slice(key_pem.as_bytes()).context("the node's key")?;
 
-        // Callers without a certificate get as far as the join protocol, and no further.
-        let verifier =
-            WebPkiClientVerifier::builder_with_provider(roots.clone(), provider()).allow_unauthenticated().build()?;
         let mut server = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
-            .with_client_cert_verifier(verifier)
+            .with_client_cert_verifier(verifier(trust)?)
             .with_single_cert(chain.clone(), key.clone_key())?;
-        server.alpn_protocols = vec![PEER_PROTOCOL.to_vec(), JOIN_PROTOCOL.to_vec()];
+        server.alpn_protocols = [PEER_PROTOCOL, PETITION_PROTOCOL, API_PROTOCOL].map(<[u8]>::to_vec).into();
         server.send_tls13_tickets = 0;
 
-        let mut client = client_builder(roots)?.with_client_auth_cert(chain, key)?;
-        client.alpn_protocols = vec![PEER_PROTOCOL.to_vec()];
-        Ok(Self { acceptor: Arc::new(server).into(), connector: Arc::new(client).into() })
+        let client = client_builder(roots.clone())?.with_client_auth_cert(chain, key)?;
+        Ok(Self {
+            acceptor: Arc::new(server).into(),
+            connector: speaking(PEER_PROTOCOL, client.clone()),
+            petitioner: speaking(PETITION_PROTOCOL, client),
+            anonymous: speaking(PETITION_PROTOCOL, client_builder(roots)?.with_no_client_auth()),
+        })
     }
 }
 
 pub fn join_connector(authority: CertificateDer<'static>) -> anyhow::Result<TlsConnector> {
-    let mut client = client_builder(roots(authority)?)?.with_no_client_auth();
-    client.alpn_protocols = vec![JOIN_PROTOCOL.to_vec()];
-    Ok(Arc::new(client).into())
+    Ok(speaking(PETITION_PROTOCOL, client_builder(roots([Ok(authority)])?)?.with_no_client_auth()))
 }
 
-fn roots(authority: CertificateDer<'static>) -> anyhow::Result<Arc<RootCertStore>> {
+/// Callers without a certificate get as far as petitions and the API, which have checks of their own.
+pub fn verifier(trust: &Trust) -> anyhow::Result<Arc<dyn ClientCertVerifier>> {
+    Ok(WebPkiClientVerifier::builder_with_provider(trusted(trust)?, provider()).allow_unauthenticated().build()?)
+}
+
+fn trusted(trust: &Trust) -> anyhow::Result<Arc<RootCertStore>> {
+    roots(trust.authorities().map(|authority| der(&authority.certificate)))
+}
+
+fn speaking(protocol: &[u8], mut client: ClientConfig) -> TlsConnector {
+    client.alpn_protocols = vec![protocol.to_vec()];
+    Arc::new(client).into()
+}
+
+fn roots(
+    authorities: impl IntoIterator<Item = anyhow::Result<CertificateDer<'static>>>,
+) -> anyhow::Result<Arc<RootCertStore>> {
     let mut roots = RootCertStore::empty();
-    roots.add(authority).context("the cluster's CA certificate")?;
+    for authority in authorities {
+        roots.add(authority?).context("the cluster's CA certificate")?;
+    }
     Ok(Arc::new(roots))
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
 use serde::de::DeserializeOwned;
 use tenure_client::types::{Node, NodeList, Policy, RaftStatus};
 use tenure_lease::audit::Event;
@@ -86,6 +86,16 @@ impl Host {
     pub fn signal_agent(&self, signal: Signal) {
         self.note(&format!("the agent gets {signal:?}"));
         self.agent.get().signal(signal);
+    }
+
+    /// From now on, an allocation that takes the agent more than `bytes` beyond its present size aborts it.
+    pub fn cap_agent_growth(&self, bytes: u64) {
+        let pid = self.agent.get().pid();
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).expect("the agent runs");
+        let size =
+            status.lines().find_map(|line| line.strip_prefix("VmData:")?.strip_suffix("kB")?.trim().parse().ok());
+        let cap = size.map(|kibibytes: u64| kibibytes * 1024 + bytes).expect("the kernel gives its size");
+        prlimit(Some(pid), Resource::Data, Rlimit { current: Some(cap), maximum: Some(cap) }).expect("root may cap it");
     }
 
     /// Starts another build of the watchdog, which an agent started later takes for its own.

@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use tenure_client::types::RaftStatus;
-use tenure_integration::bed::{Bed, Host, POLICY, Signal, wait_until};
+use tenure_integration::bed::{Bed, Host, POLICY, Signal, now, wait_until};
 
 use crate::common::{PROCESSES, address, await_linked, cluster, copy_dir, log};
 
@@ -188,4 +188,46 @@ fn a_node_is_removed_only_when_nothing_needs_it() {
     await_linked(&[a, b, c, d]);
     bed.assert_runs_on_for(&run, A_WHILE);
     bed.assert_never_two();
+}
+
+#[test]
+fn a_clone_of_an_idle_node_is_refused_too() {
+    let bed = Bed::new(&["a", "b", "clone"]);
+    let [a, b, clone] = bed.hosts();
+    a.init().succeeds();
+    a.start_agent(&[PROCESSES]);
+    b.join(&a.join_token()).succeeds();
+    b.start_agent(&["--runtime=none"]);
+    await_linked(&[a, b]);
+    std::thread::sleep(A_WHILE);
+
+    b.signal_agent(Signal::STOP);
+    copy_dir(&b.data_dir(), &clone.data_dir());
+    b.signal_agent(Signal::CONT);
+    clone.tenure(&["agent", "--runtime=none"]).fails_saying(&["clone"]);
+    await_linked(&[a, b]);
+}
+
+#[test]
+fn removing_a_holder_does_not_shorten_its_lease() {
+    const TTL: Duration = Duration::from_secs(15);
+    let bed = cluster(&["a", "b", "c"]);
+    let [a, b, _] = bed.hosts();
+    let policy = |candidates| format!("lease_ttl = \"15s\"\n{}", bed.process_policy().candidates(candidates).text());
+    a.apply_text(&policy(&["a", "b", "c"])).succeeds();
+    bed.await_settled(&bed.await_run(0));
+
+    let cut_at = now();
+    bed.isolate(a);
+    wait_until("a is no candidate", || b.apply_text(&policy(&["b", "c"])).code == Some(0));
+    wait_until("a is removed", || b.tenure(&["node", "remove", "a"]).code == Some(0));
+    // Its last renewal may be a tenth of the ttl older than the cut, and more on a busy machine.
+    assert!(bed.await_run(1).first > cut_at + TTL * 8 / 10);
+    bed.assert_never_two();
+
+    // By now its certificate does not even get it a greeting.
+    b.tenure(&["ca", "rotate"]).succeeds();
+    bed.heal();
+    assert!(!a.await_agent_exit().success());
+    assert!(log(a).contains("tenure join --replace --name a"), "{}", log(a));
 }

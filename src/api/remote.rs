@@ -1,0 +1,116 @@
+//! The API over TLS, for callers with a token. The token is checked on every request, before its body is read.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::ConnectInfo;
+use axum::http::{HeaderValue, Method, Request, header};
+use axum::response::{IntoResponse, Response};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use parking_lot::Mutex;
+use tenure_client::types::{Role, TokenInfo};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use super::problem::Failure;
+use super::{Api, Caller};
+use crate::agent::Agent;
+use crate::catalog::Fingerprint;
+
+const CONNECTIONS_AT_ONCE: usize = 256;
+const LARGEST_HEAD: usize = 16 * 1024;
+/// Also how long a connection may idle.
+const HEAD_WITHIN: Duration = Duration::from_secs(10);
+const ANSWER_WITHIN: Duration = Duration::from_secs(30);
+/// After this it is closed between two requests. It bounds what a caller that stops reading can hold.
+const LONGEST_CONNECTION: Duration = Duration::from_secs(300);
+const LINGER: Duration = Duration::from_secs(2);
+
+pub struct RemoteApi {
+    agent: Arc<Agent>,
+    router: TowerToHyperService<Router>,
+    connections: Semaphore,
+}
+
+/// By method, so that a new route that changes something is closed to all but admins.
+fn role_needed(method: &Method, path: &str) -> Role {
+    let reads = matches!(*method, Method::GET | Method::HEAD);
+    if reads && !path.starts_with("/v1/tokens") { Role::Read } else { Role::Admin }
+}
+
+impl RemoteApi {
+    pub fn new(api: Api) -> Self {
+        let connections = Semaphore::new(CONNECTIONS_AT_ONCE);
+        Self { agent: api.agent.clone(), router: TowerToHyperService::new(api.router()), connections }
+    }
+
+    /// `stranger` is dropped once the caller has shown a token.
+    pub async fn serve(
+        &self,
+        mut stream: impl AsyncRead + AsyncWrite + Unpin,
+        stranger: impl Send,
+    ) -> anyhow::Result<()> {
+        let place = Mutex::new(Err(stranger));
+        let admit = |request: &Request<Incoming>| {
+            let token = self.authenticate(request)?;
+            let mut place = place.lock();
+            if place.is_err() {
+                *place = Ok(self.connections.try_acquire().map_err(|_| Failure::busy(CONNECTIONS_AT_ONCE))?);
+            }
+            Ok(token)
+        };
+        let service = service_fn(|request| self.answer(admit(&request), request));
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(HEAD_WITHIN).max_buf_size(LARGEST_HEAD);
+        let serving = async {
+            let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(&mut stream), service));
+            if let Ok(ended) = timeout(LONGEST_CONNECTION, &mut connection).await {
+                return Ok(ended?);
+            }
+            connection.as_mut().graceful_shutdown();
+            Ok(timeout(2 * ANSWER_WITHIN, connection).await??)
+        };
+        let ended = serving.await;
+        // Closing with a refused body unread would reset the connection, and the caller might never see why.
+        _ = timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
+        ended
+    }
+
+    /// Hashes are compared, so the time that this takes says nothing of any token.
+    fn authenticate(&self, request: &Request<Incoming>) -> Result<TokenInfo, Failure> {
+        let header = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+        let (_, token) = header
+            .and_then(|header| header.split_once(' '))
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+            .ok_or_else(|| Failure::unauthorized("the request has no `Authorization: Bearer` token"))?;
+        let known = self.agent.check_token(&Fingerprint::of(token.trim().as_bytes()));
+        known.ok_or_else(|| Failure::unauthorized("the token is unknown to this node, expired or revoked"))
+    }
+
+    async fn answer(
+        &self,
+        token: Result<TokenInfo, Failure>,
+        mut request: Request<Incoming>,
+    ) -> Result<Response, Infallible> {
+        let token = match token {
+            Ok(token) => token,
+            Err(failure) => {
+                return Ok(([(header::CONNECTION, HeaderValue::from_static("close"))], failure).into_response());
+            }
+        };
+        let needed = role_needed(request.method(), request.uri().path());
+        if token.role < needed {
+            return Ok(Failure::forbidden(&token, needed).into_response());
+        }
+        request.extensions_mut().insert(ConnectInfo(Caller(format!("token {}", token.name))));
+        let answer = timeout(ANSWER_WITHIN, self.router.call(request)).await;
+        answer.unwrap_or_else(|_| Ok(Failure::timed_out(ANSWER_WITHIN).into_response()))
+    }
+}

@@ -1,0 +1,73 @@
+//! Asking another node about keys: one request and one reply, on a connection of their own.
+//!
+//! A node that is new, or whose certificate is no longer good, has no link to ask over.
+
+use std::time::Duration;
+
+use anyhow::anyhow;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+use tenure_lease::NodeId;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+
+use super::authority::Certificate;
+use crate::catalog::{Applicant, Trust};
+use crate::peer::link::{HANDSHAKE_WITHIN, frame, receive_one, send_one};
+use crate::peer::tls::{ANY_NODE, server_name};
+
+pub const LARGEST_PETITION: usize = 4096;
+const LARGEST_REPLY: usize = 4 << 20;
+const ANSWER_WITHIN: Duration = Duration::from_secs(15);
+
+#[derive(Serialize, Deserialize)]
+pub enum Petition {
+    /// For a `Welcome`.
+    Join {
+        secret: ByteBuf,
+        applicant: Applicant,
+        public_key: ByteBuf,
+    },
+    /// For an `Issued`. Anyone may ask: only the key that the catalog has for the node is certified, and the
+    /// certificate is of no use without that key.
+    Certify {
+        node: NodeId,
+        public_key: ByteBuf,
+    },
+    /// For the `SigningKeys`. This and the next need a node's certificate.
+    Keys,
+    Rotate,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Issued {
+    pub certificate: Certificate,
+    pub trust: Trust,
+}
+
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+pub enum Denial {
+    #[error("the node has been removed or replaced")]
+    Removed,
+    #[error("{0}")]
+    Other(String),
+}
+
+impl Petition {
+    /// Any node of the cluster will do, unless `node` is given. The inner error is that node's refusal.
+    pub async fn send<T: DeserializeOwned>(
+        &self,
+        connector: &TlsConnector,
+        node: Option<NodeId>,
+        address: &str,
+    ) -> anyhow::Result<Result<T, Denial>> {
+        let name = node.map_or_else(|| Ok(ANY_NODE.try_into()?), server_name)?;
+        let connecting = async { connector.connect(name, TcpStream::connect(address).await?).await };
+        let stream = timeout(HANDSHAKE_WITHIN, connecting).await.map_err(|_| anyhow!("no answer"))??;
+        let mut connection = frame(stream, LARGEST_REPLY);
+        send_one(&mut connection, self).await?;
+        timeout(ANSWER_WITHIN, receive_one(&mut connection)).await.map_err(|_| anyhow!("no answer"))?
+    }
+}
