@@ -77,7 +77,10 @@ impl Demo {
         let Output { status, stdout, stderr } = self.finish();
         let said = String::from_utf8([stdout, stderr].concat()).unwrap();
         let files = self.made.iter().filter(|path| path.exists()).cloned();
-        let left: Vec<_> = processes_from(self.programs.path()).chain(files).collect();
+        let hierarchies = fs::read_dir("/sys/fs/cgroup").unwrap().map(|entry| entry.unwrap().path());
+        let cgroups = hierarchies.flat_map(|top| self.made.iter().map(move |path| top.join(path.file_name().unwrap())));
+        let cgroups = cgroups.filter(|dir| dir.exists());
+        let left: Vec<_> = processes_from(self.programs.path()).chain(files).chain(cgroups).collect();
         assert!(left.is_empty(), "it left {left:?} after saying {said}");
         (status.code(), said)
     }

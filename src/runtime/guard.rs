@@ -1,4 +1,4 @@
-//! The agent's side of the gates and records. The files are the only state, so a restart forgets nothing.
+//! The agent's side of the gates and records. The files hold all that matters, so a restart loses nothing.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
@@ -24,8 +24,24 @@ pub(super) struct HostGuard {
     pub run_dir: RunDir,
     /// `None` where there is no cgroup to be had.
     cgroup: Option<NodeCgroup>,
-    turns: Mutex<HashMap<PlacementId, Arc<Mutex<()>>>>,
+    turns: Mutex<HashMap<PlacementId, Arc<Mutex<Memory>>>>,
     _agent_lock: File,
+}
+
+/// What this agent knows of a placement that its files cannot say.
+#[derive(Default)]
+struct Memory {
+    /// The watchdog is sure to look by this deadline. A record proves less: its wake-up may have failed.
+    told: Option<Holding>,
+    /// What was armed when last seen, for when the files cannot be read.
+    running: Option<Holding>,
+}
+
+fn running(verdict: Verdict) -> Option<Holding> {
+    match verdict {
+        Verdict::Run(holding) => Some(holding),
+        Verdict::Terminate(_) | Verdict::Kill => None,
+    }
 }
 
 /// Pauses for something that usually takes under a millisecond, and may take for ever.
@@ -39,10 +55,9 @@ impl HostGuard {
     }
 
     /// Runs one change to a placement at a time. Only this agent's tasks take turns: never the watchdog.
-    fn change<T>(&self, id: PlacementId, change: impl FnOnce(&Placement) -> T) -> T {
+    fn change<T>(&self, id: PlacementId, change: impl FnOnce(&Placement, &mut Memory) -> T) -> T {
         let turn = Arc::clone(self.turns.lock().entry(id).or_default());
-        let _turn = turn.lock();
-        change(&self.run_dir.placement(id))
+        change(&self.run_dir.placement(id), &mut turn.lock())
     }
 
     /// A placement keeps the gate that it has, even if the agent now has another `--cgroup`.
@@ -52,9 +67,10 @@ impl HostGuard {
         Ok(unless_missing(placement.gate())?.unwrap_or_else(new))
     }
 
-    fn close_unless_armed(&self, placement: &Placement) -> io::Result<Gate> {
-        let gate = self.gate(placement)?;
-        if placement.verdict() == Verdict::Kill {
+    fn close_unless_armed(&self, placement: &Placement, memory: &mut Memory) -> io::Result<Gate> {
+        let (gate, verdict) = (self.gate(placement)?, placement.verdict()?);
+        memory.running = running(verdict);
+        if verdict == Verdict::Kill {
             gate.cgroup().map_or(Ok(()), Cgroup::close)?;
         }
         placement.enrol(&gate)?;
@@ -63,22 +79,24 @@ impl HostGuard {
 
     /// Makes sure that the placement has a gate, that the watchdog knows it, and that it is closed unless armed.
     pub fn secure(&self, id: PlacementId) -> io::Result<Gate> {
-        self.change(id, |placement| self.close_unless_armed(placement))
+        self.change(id, |placement, memory| self.close_unless_armed(placement, memory))
     }
 
     /// Docker creates a container only if the source of its mount exists.
     pub fn lend_lease_dir(&self, id: PlacementId) -> io::Result<LentLeaseDir<'_>> {
-        self.change(id, |placement| self.close_unless_armed(placement).and_then(|_| placement.make_lease_dir()))?;
+        self.change(id, |placement, memory| {
+            self.close_unless_armed(placement, memory).and_then(|_| placement.make_lease_dir())
+        })?;
         Ok(LentLeaseDir { guard: self, id })
     }
 
     /// Does the agent's part of opening the gate, if the watchdog has done its own. Returns whether it is open.
     fn unlatch(&self, placement: &Placement, token: Token) -> io::Result<bool> {
-        let Some(holding) = placement.admitted(token) else { return Ok(false) };
+        let Some(holding) = placement.admitted(token)? else { return Ok(false) };
         placement.write_lease(&holding)?;
         self.gate(placement)?.cgroup().map_or(Ok(()), Cgroup::lift_latch)?;
         // We may have been held up for so long that the watchdog has since taken the lease directory away.
-        if placement.verdict() == Verdict::Kill {
+        if placement.verdict()? == Verdict::Kill {
             return placement.remove_lease_dir().map(|()| false);
         }
         Ok(true)
@@ -86,27 +104,31 @@ impl HostGuard {
 
     /// For a runtime about to start a copy. It also finishes an `arm` that an earlier agent did not live to finish.
     pub fn require_open(&self, id: PlacementId, token: Token) -> Result<(), RuntimeError> {
-        if self.change(id, |placement| self.unlatch(placement, token))? {
+        if self.change(id, |placement, _| self.unlatch(placement, token))? {
             return Ok(());
         }
         Err(RuntimeError::Refused(format!("the gate is not open for token {token}")))
     }
 
-    fn record_holding(placement: &Placement, holding: Holding) -> Result<(), GuardError> {
-        let before = placement.record().unwrap_or_default();
-        let earlier = before.armed.filter(|armed| armed.token == holding.token).map(|armed| armed.deadline);
-        if let Some(after) = before.arming(holding, &placement.status(), now()) {
-            if earlier.is_some_and(|earlier| earlier.latest(holding.deadline) == holding.deadline) {
+    fn record_holding(placement: &Placement, memory: &mut Memory, holding: Holding) -> Result<(), GuardError> {
+        let (before, status) = (placement.record()?, placement.status()?);
+        let deadline_of = |armed: Option<Holding>| Some(armed.filter(|armed| armed.token == holding.token)?.deadline);
+        let (earlier, told) = (deadline_of(before.armed), deadline_of(memory.told.take()));
+        if let Some(after) = before.arming(holding, &status, now()) {
+            if told.is_some_and(|told| told.latest(holding.deadline) == holding.deadline) {
                 placement.write_record(&after)?;
             } else {
                 placement.announce(&after)?;
             }
             // Otherwise the watchdog may have acted on the earlier deadline just before the write.
             if earlier.is_none_or(|earlier| now() < earlier.term_at.min(earlier.kill_at)) {
+                // After a silent write too: the watchdog may read it at any time, and then sleep until its deadline.
+                *memory = Memory { told: Some(holding), running: Some(holding) };
                 return Ok(());
             }
         }
         if let Some(earlier) = earlier {
+            memory.running = None;
             let deadline = earlier.earliest(holding.deadline);
             placement.announce(&Record { armed: Some(Holding { deadline, ..holding }), ..before })?;
         }
@@ -114,14 +136,16 @@ impl HostGuard {
     }
 
     /// One attempt at ending. Each step is tried whatever became of those before it.
-    fn shut(&self, placement: &Placement, token: Token) -> io::Result<Found> {
+    fn shut(&self, placement: &Placement, memory: &mut Memory, token: Token) -> io::Result<Found> {
+        *memory = Memory::default();
         let gate = self.gate(placement)?;
         let closed = gate.cgroup().map_or(Ok(()), Cgroup::close);
-        let before = placement.record().unwrap_or_default();
-        let after = before.ending(token);
-        let record = || placement.enrol(&gate).and_then(|()| placement.announce(&after));
-        // With its record missing or void, a placement admits nothing.
-        let ended = if after == before { Ok(()) } else { record().or_else(|_| placement.void_record()) };
+        let ended = placement.record().and_then(|before| {
+            let after = before.ending(token);
+            let record = || placement.enrol(&gate).and_then(|()| placement.announce(&after));
+            // With its record missing or void, a placement admits nothing.
+            if after == before { Ok(()) } else { record().or_else(|_| placement.void_record()) }
+        });
         let barred = placement.remove_lease_dir();
         let found = gate.kill();
         closed.and(unless_missing(ended)).and(barred).and(found)
@@ -148,10 +172,9 @@ pub(super) struct LentLeaseDir<'a> {
 
 impl Drop for LentLeaseDir<'_> {
     fn drop(&mut self) {
-        self.guard.change(self.id, |placement| {
-            if placement.verdict() == Verdict::Kill
-                && let Err(error) = placement.remove_lease_dir()
-            {
+        self.guard.change(self.id, |placement, _| {
+            let remove = |verdict| if verdict == Verdict::Kill { placement.remove_lease_dir() } else { Ok(()) };
+            if let Err(error) = placement.verdict().and_then(remove) {
                 tracing::warn!(placement = %placement.id, %error, "cannot remove a standby's lease directory");
             }
         });
@@ -171,19 +194,21 @@ impl Guard for HostGuard {
     }
 
     fn armed(&self, id: PlacementId) -> Option<Armed> {
-        match self.run_dir.placement(id).verdict() {
-            Verdict::Run(Holding { slot, token, deadline }) => Some(Armed { slot, token, deadline }),
-            Verdict::Terminate(_) | Verdict::Kill => None,
-        }
+        let holding = self.run_dir.placement(id).verdict().map(running).unwrap_or_else(|error| {
+            tracing::warn!(placement = %id, %error, "going by the last deadline that was read");
+            let last = self.change(id, |_, memory| memory.running);
+            last.filter(|last| now() < last.deadline.term_at.min(last.deadline.kill_at))
+        });
+        holding.map(|Holding { slot, token, deadline }| Armed { slot, token, deadline })
     }
 
     async fn arm(&self, id: PlacementId, Armed { slot, token, deadline }: Armed) -> Result<(), GuardError> {
-        self.change(id, |placement| {
-            self.close_unless_armed(placement)?;
-            Self::record_holding(placement, Holding { slot, token, deadline })
+        self.change(id, |placement, memory| {
+            self.close_unless_armed(placement, memory)?;
+            Self::record_holding(placement, memory, Holding { slot, token, deadline })
         })?;
         for pause in pauses() {
-            if self.change(id, |placement| self.unlatch(placement, token))? {
+            if self.change(id, |placement, _| self.unlatch(placement, token))? {
                 return Ok(());
             }
             if self.armed(id).is_none_or(|armed| armed.token != token) {
@@ -195,9 +220,9 @@ impl Guard for HostGuard {
     }
 
     fn set_deadline(&self, id: PlacementId, token: Token, deadline: Deadline) -> Result<(), GuardError> {
-        self.change(id, |placement| {
-            let armed = placement.record().unwrap_or_default().armed.filter(|armed| armed.token == token);
-            Self::record_holding(placement, Holding { deadline, ..armed.ok_or(GuardError::Ended(token))? })
+        self.change(id, |placement, memory| {
+            let armed = placement.record()?.armed.filter(|armed| armed.token == token);
+            Self::record_holding(placement, memory, Holding { deadline, ..armed.ok_or(GuardError::Ended(token))? })
         })
     }
 
@@ -230,7 +255,7 @@ impl Guard for HostGuard {
     async fn end(&self, id: PlacementId, token: Token) {
         let mut complain_at = now() + Duration::from_secs(1);
         for pause in pauses() {
-            let outcome = self.change(id, |placement| self.shut(placement, token));
+            let outcome = self.change(id, |placement, memory| self.shut(placement, memory, token));
             if matches!(outcome, Ok(Found::Nothing)) {
                 return;
             }
@@ -244,9 +269,9 @@ impl Guard for HostGuard {
     }
 
     fn forget(&self, id: PlacementId) -> io::Result<()> {
-        self.change(id, |placement| {
+        self.change(id, |placement, _| {
             let gate = self.gate(placement)?;
-            if placement.verdict() != Verdict::Kill || gate.is_occupied()? {
+            if placement.verdict()? != Verdict::Kill || gate.is_occupied()? {
                 return Err(io::Error::other(format!("{id} is still armed or occupied; end it first")));
             }
             placement.remove(&gate)

@@ -90,7 +90,7 @@ impl Host {
         let cgroup = usable_cgroup(cgroup, kinds, options)?;
 
         run_dir.create()?;
-        let guard = Arc::new(HostGuard::new(run_dir.clone(), cgroup)?);
+        let guard = Arc::new(HostGuard::new(run_dir.clone(), cgroup.clone())?);
         take_over(&guard, &owner).await?;
         let mut runtimes = BTreeMap::<_, Arc<dyn Runtime>>::new();
         if let Some(engine) = engine {
@@ -98,13 +98,14 @@ impl Host {
             runtimes.insert(RuntimeKind::Docker, Arc::new(runtime));
         }
         if kinds.contains(&RuntimeKind::Process) {
-            let runtime = ProcessRuntime { guard: Arc::clone(&guard), keeper: program.clone() };
+            let runtime = ProcessRuntime::new(Arc::clone(&guard), program.clone());
             runtimes.insert(RuntimeKind::Process, Arc::new(runtime));
         }
         if !kinds.is_empty() {
             // Whatever pipes the agent inherited must close when it exits, though the watchdog and copies live on.
             close_fds::set_fds_cloexec_threadsafe(3, &[]);
-            let supervisor = Supervisor { program: program.clone(), data_dir: std::path::absolute(data_dir)?, run_dir };
+            let supervisor =
+                Supervisor { program: program.clone(), data_dir: std::path::absolute(data_dir)?, run_dir, cgroup };
             supervisor.ensure().await?;
             tokio::spawn(supervisor.run_while_in_use(Arc::downgrade(&guard)));
         }
@@ -115,7 +116,7 @@ impl Host {
 async fn reach_docker(host: &str, run_dir: &RunDir, cgroup: Option<&NodeCgroup>) -> anyhow::Result<Arc<Engine>> {
     let explain = |error| anyhow::anyhow!("{error}; {WITHOUT_DOCKER}");
     let engine = Arc::new(Engine::new(host, cgroup.cloned()).map_err(explain)?);
-    let is_armed = |id: &_| run_dir.placement(*id).verdict() != Verdict::Kill;
+    let is_armed = |id: &_| run_dir.placement(*id).verdict().ok() != Some(Verdict::Kill);
     if !run_dir.placements()?.iter().any(is_armed) {
         engine.check().await.map_err(explain)?;
         return Ok(engine);
@@ -149,6 +150,7 @@ fn usable_cgroup(
         }
         Err(cause) => {
             tracing::warn!(%cause, "there is no writable cgroup, so copies are tracked as marked process trees");
+            tracing::warn!("copies stay in the agent's cgroup, so stopping the agent's service may kill them");
             Ok(None)
         }
     }

@@ -1,5 +1,6 @@
 //! Copies that are bare processes. Each is started through a keeper, so that it outlives the agent.
 
+use std::collections::HashMap;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use rustix::process::geteuid;
 use tenure_lease::settings::Workload;
 use tenure_lease::{Exit, PlacementId, Slot, Token};
@@ -27,15 +29,29 @@ const PREPARED: &str = "process";
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub(super) struct ProcessRuntime {
-    pub guard: Arc<HostGuard>,
-    pub keeper: PathBuf,
+    guard: Arc<HostGuard>,
+    keeper: PathBuf,
+    /// One plan at a time for each placement, because one that hangs on a mount keeps its thread.
+    planning: Mutex<HashMap<PlacementId, Arc<tokio::sync::Mutex<()>>>>,
 }
 
 impl ProcessRuntime {
+    pub fn new(guard: Arc<HostGuard>, keeper: PathBuf) -> Self {
+        Self { guard, keeper, planning: Mutex::default() }
+    }
+
     /// Off the async threads: it reads disks, and perhaps a directory service.
     async fn plan(&self, copy: &CopySpec, slot: Slot, token: Token) -> Result<Launch, RuntimeError> {
         let (copy, lease_dir) = (copy.clone(), self.guard.run_dir.placement(copy.placement).lease_dir());
-        let planned = tokio::task::spawn_blocking(move || plan(&copy, &lease_dir, slot, token));
+        let turn = Arc::clone(self.planning.lock().entry(copy.placement).or_default());
+        let planned = async {
+            let turn = turn.lock_owned().await;
+            let work = move || {
+                let _turn = turn;
+                plan(&copy, &lease_dir, slot, token)
+            };
+            tokio::task::spawn_blocking(work).await
+        };
         in_time("looking for the program, its directory and its user", planned).await?.map_err(io::Error::from)?
     }
 
@@ -91,10 +107,11 @@ impl Runtime for ProcessRuntime {
             }
         };
         let unseen = |_| Exit { code: None, output: "its keeper did not report how it ended".into() };
-        timeout(Duration::from_secs(1), reported).await.unwrap_or_else(unseen).fit_to_show(copy.workload.env())
+        timeout(Duration::from_secs(1), reported).await.unwrap_or_else(unseen)
     }
 
     async fn remove(&self, id: PlacementId) -> Result<(), RuntimeError> {
+        self.planning.lock().retain(|_, turn| Arc::strong_count(turn) > 1);
         unless_missing(std::fs::remove_file(self.guard.run_dir.placement(id).file(PREPARED)))?;
         Ok(())
     }

@@ -9,7 +9,7 @@ use std::sync::Weak;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use tenure_watchdog::{RunDir, at, now};
+use tenure_watchdog::{NodeCgroup, RunDir, at, now};
 use tokio::process::{Child, Command};
 use tokio::time::sleep;
 
@@ -28,6 +28,7 @@ pub(super) struct Supervisor {
     pub program: PathBuf,
     pub data_dir: PathBuf,
     pub run_dir: RunDir,
+    pub cgroup: Option<NodeCgroup>,
 }
 
 impl Supervisor {
@@ -45,6 +46,10 @@ impl Supervisor {
         let started = now();
         let mut child = spawn(command).await.context("cannot start the watchdog")?;
         tracing::info!(pid = child.id(), log = %log.display(), "started the watchdog");
+        if let Err(error) = self.shelter(&child).await {
+            let cure = "run tenure-watchdog as a service of its own";
+            tracing::warn!(%error, cure, "stopping the agent's service may kill the watchdog too");
+        }
         while self.run_dir.last_sign_of_life() < Some(started) && now().since(started) < FIRST_SIGN_WITHIN {
             // It may have lost a race with one that systemd started.
             if let Some(status) = child.try_wait()?
@@ -57,6 +62,13 @@ impl Supervisor {
         }
         tokio::spawn(async move { child.wait().await });
         Ok(())
+    }
+
+    /// Off the async threads: the kernel takes milliseconds to move a process.
+    async fn shelter(&self, watchdog: &Child) -> io::Result<()> {
+        let no_cgroup = || io::Error::other("there is no writable cgroup to move it to");
+        let (cgroup, pid) = self.cgroup.clone().zip(watchdog.id()).ok_or_else(no_cgroup)?;
+        tokio::task::spawn_blocking(move || cgroup.shelter_watchdog(pid)).await?
     }
 
     pub async fn run_while_in_use(self, guard: Weak<HostGuard>) {

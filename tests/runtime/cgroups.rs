@@ -1,6 +1,7 @@
 //! What only root has: gates that the kernel keeps shut, and copies that run as another user.
 
 use std::fs;
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -117,13 +118,13 @@ async fn a_copy_of_another_user_can_read_its_lease_but_not_change_it() {
     let copy = node.copy(Workload::Process(Process { user: Some("nobody".into()), ..node.process(script) }));
     node.run(&copy, armed(1, LONG, LONG)).await;
     soon(node.guard().vacated(ID)).await;
-    let expected = format!("{NOBODY}\n{NOBODY}\n{{\"slot\":0,\"token\":1}}\nkept\nunchanged");
+    let expected = format!("{NOBODY}\n{NOBODY}\n{{\"slot\":0,\"token\":1}}\nkept\nunchanged\n");
     assert_eq!(node.runtime().exited(&copy).await.output, expected);
 }
 
-struct SmallTmpfs(PathBuf);
+struct Mounted(PathBuf);
 
-impl Drop for SmallTmpfs {
+impl Drop for Mounted {
     fn drop(&mut self) {
         unmount(&self.0, UnmountFlags::DETACH).unwrap();
     }
@@ -133,7 +134,7 @@ impl Drop for SmallTmpfs {
 async fn a_token_ends_for_good_even_in_a_full_run_directory() {
     let mut node = Node::new();
     mount("tmpfs", node.memory.path(), "tmpfs", MountFlags::empty(), c"size=1m,mode=755").unwrap();
-    let _mounted = SmallTmpfs(node.memory.path().to_owned());
+    let _mounted = Mounted(node.memory.path().to_owned());
     node.start_agent().await.unwrap();
     node.run_stubborn().await;
     fs::write(node.memory.path().join("ballast"), vec![0; 2 << 20]).unwrap_err();
@@ -180,4 +181,50 @@ async fn a_thousand_placements_cost_the_watchdog_little() {
     eprintln!("CPU per second: {idle:?} idle, {busy:?} busy; a renewal takes {:?}; {late:?} late", renewing / 9990);
     assert!(idle < Duration::from_millis(20) && busy < Duration::from_millis(200) && late < SLACK);
     assert!(all.clone().all(|id| node.guard().armed(id).is_some()));
+}
+
+#[tokio::test]
+async fn nothing_stays_in_the_agents_cgroups_and_the_watchdog_removes_the_nodes() {
+    for has_a_copy in [true, false] {
+        let node = Node::started().await;
+        let (watchdog, name) = (node.watchdog(), node.dir.path().file_name().unwrap().to_str().unwrap());
+        let mut pids = vec![watchdog];
+        if has_a_copy {
+            node.run_stubborn().await;
+            pids.extend(["keeper", "main"].map(|name| node.pid(name)));
+        }
+        for pid in pids {
+            let cgroups = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap();
+            let is_tracked = |line: &&str| ["::", ":name=systemd:", ":pids:"].iter().any(|kind| line.contains(kind));
+            let tracked: Vec<_> = cgroups.lines().filter(is_tracked).collect();
+            assert!(!tracked.is_empty() && tracked.iter().all(|line| line.contains(name)), "{cgroups}");
+        }
+        fs::remove_dir_all(node.run_dir().path()).unwrap();
+        await_exit(watchdog);
+        let left = hierarchies().into_iter().flat_map(|top| fs::read_dir(top.join(name))).flatten();
+        let left: Vec<_> = left.map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).collect();
+        assert!(left.is_empty(), "{left:?}");
+    }
+}
+
+#[test]
+fn a_hung_mount_takes_one_thread_however_often_it_is_tried() {
+    let threads = tokio::runtime::Builder::new_current_thread().max_blocking_threads(2).enable_all().build().unwrap();
+    threads.block_on(async {
+        let node = Node::started().await;
+        let hung = node.file("hung");
+        fs::create_dir(&hung).unwrap();
+        // A file system whose server never answers. Closing the device frees all that wait for it.
+        let device = fs::File::options().read(true).write(true).open("/dev/fuse").expect("this test needs FUSE");
+        let options = format!("fd={},rootmode=40000,user_id=0,group_id=0", device.as_raw_fd());
+        mount("hung", &hung, "fuse", MountFlags::empty(), &*std::ffi::CString::new(options).unwrap()).unwrap();
+        let _mounted = Mounted(hung.clone());
+        let dir = Some(hung.join("dir").display().to_string());
+        let mut stuck = node.copy(Workload::Process(Process { dir, ..node.process("true") }));
+        stuck.placement = placement(2);
+        for _ in 0..4 {
+            tokio::time::timeout(Duration::from_millis(50), node.runtime().prepare(&stuck)).await.unwrap_err();
+        }
+        node.runtime().prepare(&node.stubborn()).await.unwrap();
+    });
 }

@@ -214,3 +214,25 @@ async fn dockerd_cannot_keep_the_agent_of_an_armed_copy_from_restarting() {
     node.runtime().start(&copy, Slot(0), Token(1)).await.unwrap();
     node.assert_alive();
 }
+
+#[tokio::test]
+async fn prepare_removes_a_container_that_runs_outside_its_gate() {
+    let (bed, node) = setting().await;
+    let copy = writer(&node, &[]);
+    node.run(&copy, armed(1, LONG, LONG)).await;
+    let running = the_only_container(&bed);
+    node.runtime().prepare(&copy).await.unwrap();
+    assert_eq!(the_only_container(&bed), running);
+    node.guard().end(ID, Token(1)).await;
+    node.runtime().prepare(&copy).await.unwrap();
+    assert_eq!(the_only_container(&bed).id, running.id);
+
+    node.run(&copy, armed(2, LONG, LONG)).await;
+    let pid = dockerd(&bed).docker(&["inspect", "--format={{.State.Pid}}", &running.id]).succeeds();
+    let outside = node.door().ancestors().nth(3).unwrap().join("outside");
+    fs::create_dir(&outside).unwrap();
+    fs::write(outside.join("cgroup.procs"), pid.trim()).unwrap();
+    node.runtime().prepare(&copy).await.unwrap();
+    node.assert_silent().await;
+    assert_eq!(the_only_container(&bed).status, "created");
+}

@@ -5,6 +5,7 @@
 mod cgroups;
 mod docker;
 mod fixture;
+mod mock_docker;
 mod opening;
 mod with_or_without_root;
 

@@ -54,7 +54,16 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8], boot: &str) -> Result<T, Unread
 pub(crate) fn load<T: DeserializeOwned>(path: &Path) -> io::Result<T> {
     let mut bytes = Vec::with_capacity(512);
     File::open(path).and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut bytes)).map_err(at(path))?;
-    decode(&bytes, &boot_id()?).map_err(io::Error::other).map_err(at(path))
+    decode(&bytes, &boot_id()?).map_err(|why| io::Error::new(io::ErrorKind::InvalidData, why)).map_err(at(path))
+}
+
+/// Whether a file that failed to load is missing or undecodable. Any other failure says nothing about its content.
+pub(crate) fn is_void(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::InvalidData)
+}
+
+pub(crate) fn default_if_void<T: Default>(loaded: io::Result<T>) -> io::Result<T> {
+    loaded.or_else(|error| if is_void(&error) { Ok(T::default()) } else { Err(error) })
 }
 
 pub(crate) fn store<T: Serialize>(path: &Path, draft: &Path, content: &T) -> io::Result<()> {

@@ -79,7 +79,8 @@ impl Gate {
     pub(crate) fn eldest(&self) -> io::Result<Option<Process>> {
         let mut members = HashMap::new();
         self.visit(|process| {
-            members.extend(Identity::of(process.pid).filter(|_| !process.has_exited()).map(|seen| (process.pid, seen)));
+            members
+                .extend(Identity::of(process.pid)?.filter(|_| !process.has_exited()).map(|seen| (process.pid, seen)));
             Ok(())
         })?;
         let roots = members.values().filter(|(_, parent)| !members.contains_key(parent));

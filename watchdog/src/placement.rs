@@ -63,10 +63,15 @@ impl Placement {
             let target = gate.cgroup().map_or(Path::new(NO_CGROUP), Cgroup::dir);
             std::os::unix::fs::symlink(target, &link).map_err(at(link))?;
         }
-        if self.record.exists() { Ok(()) } else { self.announce(&Record::default()) }
+        if self.record.try_exists().map_err(at(&self.record))? { Ok(()) } else { self.announce(&Record::default()) }
     }
 
+    /// One that is missing or undecodable allows nothing.
     pub fn record(&self) -> io::Result<Record> {
+        format::default_if_void(self.load_record())
+    }
+
+    pub(crate) fn load_record(&self) -> io::Result<Record> {
         format::load(&self.record)
     }
 
@@ -86,25 +91,25 @@ impl Placement {
         File::create(&self.record).map(drop).map_err(at(&self.record))
     }
 
-    pub fn status(&self) -> Status {
-        self.load(STATUS).unwrap_or_default()
+    pub fn status(&self) -> io::Result<Status> {
+        format::default_if_void(self.load(STATUS))
     }
 
     pub(crate) fn write_status(&self, status: &Status) -> io::Result<()> {
         self.store(STATUS, status)
     }
 
-    pub fn verdict(&self) -> Verdict {
-        judge(&self.record().unwrap_or_default(), &self.status(), now())
+    pub fn verdict(&self) -> io::Result<Verdict> {
+        Ok(judge(&self.record()?, &self.status()?, now()))
     }
 
     /// The holding, if the watchdog has opened the gate for `token` and that has not ended.
-    pub fn admitted(&self, token: Token) -> Option<Holding> {
-        let status = self.status();
-        match judge(&self.record().ok()?, &status, now()) {
+    pub fn admitted(&self, token: Token) -> io::Result<Option<Holding>> {
+        let status = self.status()?;
+        Ok(match judge(&self.record()?, &status, now()) {
             Verdict::Run(holding) if holding.token == token && status.opened == Some(token) => Some(holding),
             _ => None,
-        }
+        })
     }
 
     /// Containers mount this directory, so none can start while it is missing.

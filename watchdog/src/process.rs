@@ -11,6 +11,11 @@ use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 
+use crate::at;
+
+/// What /proc says of a process that is gone, or hidden as another user's.
+const UNSEEN: [Errno; 4] = [Errno::NOENT, Errno::SRCH, Errno::PERM, Errno::ACCESS];
+
 /// One process, for good. Its descriptor becomes readable when it has exited.
 #[derive(Debug)]
 pub struct Process {
@@ -66,15 +71,20 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
-    /// Also gives the parent's pid.
-    pub fn of(pid: i32) -> Option<(Self, i32)> {
-        let stat = Stat::from_file(format!("/proc/{pid}/stat")).ok()?;
-        Some((Self { started: stat.starttime, pid }, stat.ppid))
+    /// Also gives the parent's pid. `None` if there is no such process to be seen.
+    pub fn of(pid: i32) -> io::Result<Option<(Self, i32)>> {
+        let path = format!("/proc/{pid}/stat");
+        let text = match std::fs::read(&path) {
+            Err(error) if Errno::from_io_error(&error).is_some_and(|errno| UNSEEN.contains(&errno)) => return Ok(None),
+            text => text.map_err(at(path))?,
+        };
+        Ok(Stat::from_read(&*text).ok().map(|stat| (Self { started: stat.starttime, pid }, stat.ppid)))
     }
 
     /// `None` if it has exited.
     pub fn find(self) -> io::Result<Option<Process>> {
-        let is_same = || Self::of(self.pid).is_some_and(|(present, _)| present == self);
-        Ok(Process::pin(self.pid)?.filter(|process| is_same() && !process.has_exited()))
+        let Some(process) = Process::pin(self.pid)? else { return Ok(None) };
+        let is_same = Self::of(self.pid)?.is_some_and(|(present, _)| present == self);
+        Ok((is_same && !process.has_exited()).then_some(process))
     }
 }

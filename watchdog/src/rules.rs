@@ -19,7 +19,7 @@ pub struct Holding {
     pub deadline: Deadline,
 }
 
-/// What the agent says. The default allows nothing, and stands in for a record that cannot be read.
+/// What the agent says. The default allows nothing, and stands in for a record that is missing or undecodable.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Record {

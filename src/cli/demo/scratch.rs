@@ -21,8 +21,8 @@ const PATIENCE: Duration = Duration::from_secs(15);
 pub struct Scratch {
     files: TempDir,
     memory: TempDir,
-    /// As `--cgroup` takes it, and its directory. `None` for a user who may not make one.
-    cgroup: Option<(String, PathBuf)>,
+    /// As `--cgroup` takes it, and its directories. `None` for a user who may not make one.
+    cgroup: Option<(String, Vec<PathBuf>)>,
 }
 
 impl Scratch {
@@ -39,7 +39,7 @@ impl Scratch {
         let (files, memory) = (private_in("/tmp")?, private_in("/dev/shm")?);
         let name = format!("/{}", files.path().file_name().unwrap_or_default().display());
         let usable = NodeCgroup::locate(&name, 0).ok().filter(|cgroup| cgroup.probe().is_ok());
-        let cgroup = usable.and_then(|cgroup| Some((name, cgroup.dir().parent()?.to_owned())));
+        let cgroup = usable.map(|cgroup| cgroup.parent_dirs()).transpose()?.map(|dirs| (name, dirs));
         Ok(Self { files, memory, cgroup })
     }
 
@@ -66,7 +66,8 @@ impl Scratch {
             }
             std::thread::sleep(Duration::from_millis(20));
         }
-        self.cgroup.map_or(Ok(()), |(_, dir)| remove_cgroup(&dir)).context("cannot remove the demo's cgroup")?;
+        let mut cgroups = self.cgroup.iter().flat_map(|(_, dirs)| dirs);
+        cgroups.try_for_each(|dir| remove_cgroup(dir)).context("cannot remove the demo's cgroup")?;
         self.memory.close().and(self.files.close()).context("cannot remove the demo's files")
     }
 }

@@ -87,6 +87,13 @@ impl Containers<'_> {
         Ok(container.state.and_then(|state| state.running) == Some(true))
     }
 
+    /// When the container was started, if dockerd thinks that it runs.
+    pub async fn running_since(&self, id: &str) -> Result<Option<String>, RuntimeError> {
+        let found = self.engine.find("inspect the container", self.docker.inspect_container(id, None)).await?;
+        let state = found.and_then(|container| container.state).filter(|state| state.running == Some(true));
+        Ok(state.map(|state| state.started_at.unwrap_or_default()))
+    }
+
     /// dockerd learns of an exit some time after the kernel. `None` if it has not within `patience`.
     pub async fn await_stop(&self, id: &str, patience: Duration) -> Result<Option<ContainerState>, RuntimeError> {
         let give_up_at = Instant::now() + patience;

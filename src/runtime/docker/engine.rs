@@ -1,6 +1,8 @@
 //! The connection to dockerd, which may be absent, hung, or upgraded at any time. Every call has a timeout.
 
+use std::io::{ErrorKind, Read};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bollard::Docker;
@@ -28,6 +30,14 @@ pub struct Engine {
 pub(super) struct Connection {
     pub docker: Docker,
     pub uses_systemd: bool,
+    /// Never written to. It closes when the dockerd that gave these answers ends, or tires of it.
+    tether: Arc<std::os::unix::net::UnixStream>,
+}
+
+impl Connection {
+    fn is_current(&self) -> bool {
+        (&*self.tether).read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+    }
 }
 
 impl Engine {
@@ -49,25 +59,27 @@ impl Engine {
     }
 
     pub(super) async fn connect(&self) -> Result<Connection, RuntimeError> {
-        if let Some(connection) = self.connection.lock().clone() {
+        if let Some(connection) = self.connection.lock().clone().filter(Connection::is_current) {
             return Ok(connection);
         }
         let absent = |error| Unavailable(format!("cannot reach dockerd at {} ({error}): is it running?", self.host));
-        let peer = match UnixStream::connect(&self.socket).await {
+        let tether = match UnixStream::connect(&self.socket).await {
             // The backlog of a hung dockerd is full.
-            Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 tokio::time::sleep(PATIENCE_AT_START * 2).await;
                 Err(error)
             }
-            connected => connected.and_then(|stream| stream.peer_cred()),
+            connected => connected,
         };
-        if peer.map_err(absent)?.pid() == Some(0) {
+        let tether = tether.map_err(absent)?;
+        if tether.peer_cred().map_err(absent)?.pid() == Some(0) {
             return Err(Refused("dockerd's processes cannot be seen from here: use the host's pid namespace".into()));
         }
         let negotiated = async { Docker::connect_with_host(&self.host)?.negotiate_version().await };
         let docker = self.call("give its version", negotiated).await?;
         let info = self.call("describe itself", docker.info()).await?;
-        let connection = Connection { docker, uses_systemd: info.cgroup_driver == Some(Driver::SYSTEMD) };
+        let uses_systemd = info.cgroup_driver == Some(Driver::SYSTEMD);
+        let connection = Connection { docker, uses_systemd, tether: Arc::new(tether.into_std()?) };
         self.check_suitable(&info)?;
         Ok(self.connection.lock().insert(connection).clone())
     }

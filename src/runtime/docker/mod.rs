@@ -18,6 +18,7 @@ use bollard::models::ContainerSummary;
 use bollard::models::ContainerSummaryStateEnum::{PAUSED, RESTARTING, RUNNING};
 use parking_lot::Mutex;
 use tenure_lease::{Exit, PlacementId, Slot, Token};
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
 use super::RuntimeError::{Refused, Unavailable};
@@ -29,6 +30,9 @@ pub(super) use engine::Engine;
 
 /// How long dockerd may take to notice an exit.
 const NOTICE_WITHIN: Duration = Duration::from_secs(10);
+const LOOK_EVERY: Duration = Duration::from_millis(20);
+const PULLS_AT_ONCE: usize = 4;
+const PREPARES_AT_ONCE: usize = 4;
 
 pub(super) struct DockerRuntime {
     engine: Arc<Engine>,
@@ -37,6 +41,9 @@ pub(super) struct DockerRuntime {
     node: String,
     /// A start holds the lock throughout. `prepare` only ever tries it, so it cannot hold a start up.
     known: Mutex<HashMap<PlacementId, Arc<tokio::sync::Mutex<Known>>>>,
+    /// Apart, so that a slow registry holds up only the policies that need it. A start waits for neither.
+    pulls: Semaphore,
+    prepares: Semaphore,
 }
 
 #[derive(Default)]
@@ -61,9 +68,21 @@ fn id_of(container: &ContainerSummary) -> &str {
     container.id.as_deref().unwrap_or_default()
 }
 
+fn is_running(container: &ContainerSummary) -> bool {
+    matches!(container.state, Some(RUNNING | PAUSED | RESTARTING))
+}
+
 impl DockerRuntime {
     pub fn new(engine: Arc<Engine>, guard: Arc<HostGuard>, cluster: &str, node: &str) -> Self {
-        Self { engine, guard, cluster: cluster.to_owned(), node: node.to_owned(), known: Mutex::default() }
+        Self {
+            engine,
+            guard,
+            cluster: cluster.to_owned(),
+            node: node.to_owned(),
+            known: Mutex::default(),
+            pulls: Semaphore::new(PULLS_AT_ONCE),
+            prepares: Semaphore::new(PREPARES_AT_ONCE),
+        }
     }
 
     fn known(&self, id: PlacementId) -> Arc<tokio::sync::Mutex<Known>> {
@@ -129,17 +148,70 @@ impl DockerRuntime {
         Ok(id)
     }
 
-    /// A container that runs, while its gate is empty, is out of the watchdog's reach.
-    async fn confirm_guarded(&self, placement: PlacementId, id: &str) -> Result<(), RuntimeError> {
+    /// A container that runs while its gate is empty is out of the watchdog's reach, unless it has exited and dockerd
+    /// has yet to notice. Returns whether it was removed.
+    async fn remove_if_unguarded(
+        &self,
+        placement: PlacementId,
+        id: &str,
+        patience: Duration,
+    ) -> Result<bool, RuntimeError> {
         if self.guard.is_occupied(placement) {
-            return Ok(());
+            return Ok(false);
         }
         let containers = self.containers().await?;
-        if containers.await_stop(id, Duration::from_secs(2)).await?.is_some() {
-            return Ok(());
+        let Some(since) = containers.running_since(id).await? else { return Ok(false) };
+        // Counted in answers, so that the time for which dockerd hangs is not held against the container.
+        for _ in 0..patience.as_millis() / LOOK_EVERY.as_millis() {
+            tokio::time::sleep(LOOK_EVERY).await;
+            if containers.running_since(id).await?.as_ref() != Some(&since) || self.guard.is_occupied(placement) {
+                return Ok(false);
+            }
         }
-        containers.remove(id, true).await?;
-        Err(Refused("Docker ran the container outside its cgroup, where the watchdog cannot kill it".into()))
+        tracing::error!(%placement, container = id, "removing a container that runs outside its cgroup");
+        containers.remove(id, true).await.map(|()| true)
+    }
+
+    async fn confirm_guarded(&self, placement: PlacementId, id: &str) -> Result<(), RuntimeError> {
+        if self.remove_if_unguarded(placement, id, Duration::from_secs(2)).await? {
+            return Err(Refused(
+                "Docker ran the container outside its cgroup, where the watchdog cannot kill it".into(),
+            ));
+        }
+        Ok(())
+    }
+
+    /// All of `prepare` but the pull. False if the image is not here.
+    async fn prepare_from_local_image(&self, copy: &CopySpec) -> Result<bool, RuntimeError> {
+        let _turn = self.prepares.acquire().await;
+        let known = self.known(copy.placement);
+        let starts_before = known.try_lock().ok().map(|known| known.starts);
+        let containers = self.containers().await?;
+        if !self.guard.is_occupied(copy.placement) {
+            for container in containers.list(Some(copy.placement)).await?.iter().filter(|found| is_running(found)) {
+                self.remove_if_unguarded(copy.placement, id_of(container), NOTICE_WITHIN).await?;
+            }
+        }
+        let blueprint = self.blueprint(copy).await?;
+        let Some(Choice { id, others }) = self.choose_patiently(copy.placement, &blueprint).await? else {
+            return Ok(false);
+        };
+        let mut is_standby = !containers.forbid_restarts(&id).await?;
+        for other in &others {
+            if is_running(other) {
+                containers.forbid_restarts(id_of(other)).await?;
+                is_standby = false;
+            } else if let Err(error) = containers.remove(id_of(other), false).await {
+                tracing::warn!(policy = copy.policy, %error, "an earlier version's container stays for now");
+                is_standby = false;
+            }
+        }
+        if let Ok(mut known) = known.try_lock()
+            && Some(known.starts) == starts_before
+        {
+            known.standby = is_standby.then_some(Standby { settings: blueprint.settings, id });
+        }
+        Ok(true)
     }
 
     /// Fills in `exit` as it learns, because it may be cut short.
@@ -167,32 +239,14 @@ fn no_image(blueprint: &Blueprint) -> RuntimeError {
 impl Runtime for DockerRuntime {
     async fn prepare(&self, copy: &CopySpec) -> Result<(), RuntimeError> {
         self.guard.secure(copy.placement)?;
-        let known = self.known(copy.placement);
-        let starts_before = known.try_lock().ok().map(|known| known.starts);
-        let (blueprint, containers) = (self.blueprint(copy).await?, self.containers().await?);
-        let Choice { id, others } = match self.choose_patiently(copy.placement, &blueprint).await? {
-            Some(choice) => choice,
-            None => {
-                containers.pull(&blueprint).await?;
-                self.choose_patiently(copy.placement, &blueprint).await?.ok_or_else(|| no_image(&blueprint))?
-            }
-        };
-        let mut is_standby = !containers.forbid_restarts(&id).await?;
-        for other in &others {
-            if matches!(other.state, Some(RUNNING | PAUSED | RESTARTING)) {
-                containers.forbid_restarts(id_of(other)).await?;
-                is_standby = false;
-            } else if let Err(error) = containers.remove(id_of(other), false).await {
-                tracing::warn!(policy = copy.policy, %error, "an earlier version's container stays for now");
-                is_standby = false;
-            }
+        if self.prepare_from_local_image(copy).await? {
+            return Ok(());
         }
-        if let Ok(mut known) = known.try_lock()
-            && Some(known.starts) == starts_before
-        {
-            known.standby = is_standby.then_some(Standby { settings: blueprint.settings, id });
-        }
-        Ok(())
+        let blueprint = self.blueprint(copy).await?;
+        let turn = self.pulls.acquire().await;
+        self.containers().await?.pull(&blueprint).await?;
+        drop(turn);
+        self.prepare_from_local_image(copy).await?.then_some(()).ok_or_else(|| no_image(&blueprint))
     }
 
     async fn start(&self, copy: &CopySpec, _: Slot, token: Token) -> Result<(), RuntimeError> {
@@ -225,7 +279,7 @@ impl Runtime for DockerRuntime {
             Err(_) => exit.output = "dockerd did not hand over its output in time".into(),
             Ok(Ok(())) => {}
         }
-        exit.fit_to_show(copy.workload.env())
+        exit
     }
 
     async fn remove(&self, placement: PlacementId) -> Result<(), RuntimeError> {

@@ -4,8 +4,10 @@ use std::fs;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+use rustix::fs::{CWD, RenameFlags};
 use rustix::process::Signal;
-use tenure::runtime::GuardError::Ended;
+use tenure::runtime::GuardError::{Ended, Io};
 use tenure_integration::bed::{Running, wait_until};
 use tenure_lease::{Slot, Token};
 use tenure_watchdog::now;
@@ -195,4 +197,54 @@ async fn records_are_dropped_only_when_the_agent_is_gone_and_the_copy_dead() {
     wait_until("the other is dropped", || node.run_dir().placements().unwrap().is_empty());
     assert!(node.last_alive().unwrap() + SLACK > deadline.kill_at);
     node.assert_silent().await;
+}
+
+#[tokio::test]
+async fn the_watchdog_is_woken_unless_it_is_sure_to_look_in_time() {
+    let mut node = Node::started().await;
+    node.guard().arm(ID, armed(1, LONG, LONG)).await.unwrap();
+    let events = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC).unwrap();
+    inotify::add_watch(&events, node.record().parent().unwrap(), WatchFlags::CLOSE_WRITE).unwrap();
+    let wakes = |node: &Node, millis| {
+        node.expire_in(millis, millis);
+        rustix::io::read(&events, &mut [0; 4096]).is_ok()
+    };
+    assert!(!wakes(&node, LONG * 3));
+    assert!(wakes(&node, LONG * 2));
+
+    // Neither a write that failed nor an earlier agent is known to have woken it.
+    let draft = node.run_dir().placement(ID).file("record.new");
+    fs::create_dir(&draft).unwrap();
+    node.guard().set_deadline(ID, Token(1), armed(1, LONG, LONG).deadline).unwrap_err();
+    fs::remove_dir(&draft).unwrap();
+    assert!(wakes(&node, LONG * 4));
+    node.start_agent().await.unwrap();
+    assert!(wakes(&node, LONG * 5));
+}
+
+#[tokio::test]
+async fn a_read_that_fails_leaves_the_last_deadline_in_force() {
+    for of_the_record in [true, false] {
+        let node = Node::started().await;
+        node.run_stubborn().await;
+        let file = if of_the_record { node.record() } else { node.run_dir().placement(ID).file("status") };
+        let spare = node.memory.path().join("spare");
+        // A link to itself cannot be opened, and is neither missing nor damaged.
+        std::os::unix::fs::symlink(&file, &spare).unwrap();
+        let swap = || rustix::fs::renameat_with(CWD, &file, CWD, &spare, RenameFlags::EXCHANGE).unwrap();
+        swap();
+        let renewal = node.guard().set_deadline(ID, Token(1), armed(1, LONG, LONG).deadline);
+        assert!(matches!(renewal, Err(Io(_))), "{renewal:?}");
+        assert!(node.guard().armed(ID).is_some());
+        wait_until("the watchdog has tried", || fs::read_to_string(node.run_dir().log()).unwrap().contains("keeping"));
+        node.assert_alive();
+        swap();
+
+        let deadline = node.expire_in(1500, 1500);
+        pause(750).await;
+        swap();
+        node.assert_dead_by(deadline.kill_at).await;
+        assert!(node.last_alive().unwrap() + SLACK > deadline.kill_at, "it was killed early");
+        assert_eq!(node.guard().armed(ID), None);
+    }
 }

@@ -11,6 +11,7 @@
 
 mod mounts;
 mod node;
+mod shelter;
 
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
@@ -21,10 +22,10 @@ use tenure_lease::PlacementId;
 use crate::{Process, at, files, unless_missing};
 use mounts::Mount;
 pub use node::NodeCgroup;
+pub(crate) use shelter::remove_node;
 
 const CLOSED: &str = "0";
 const OPEN: &str = "max";
-const KEEPERS: &str = "keepers";
 /// Well below the usual limit of 1,024 open files.
 const PINNED_AT_ONCE: usize = 128;
 
@@ -62,8 +63,9 @@ impl Cgroup {
         self.door.parent().unwrap_or(&self.door)
     }
 
+    /// From the top of the hierarchy.
     fn node(&self) -> &Path {
-        self.latch().parent().unwrap_or(&self.door)
+        self.mount.within(self.latch().parent().unwrap_or(&self.door))
     }
 
     /// What to give Docker as a container's cgroup parent.
@@ -102,12 +104,14 @@ impl Cgroup {
 
     /// A leaf, because in cgroup v2 the door can hold no process once a container has been beneath it.
     pub(crate) fn join(&self) -> io::Result<()> {
-        move_into(&self.door.join("process"))
+        let leaf = self.door.join("process");
+        files::make_dir(&leaf, 0o755)?;
+        files::set(&leaf.join("cgroup.procs"), "0")
     }
 
-    /// Takes a keeper out of the agent's cgroup, which a service manager empties when it restarts the agent.
+    /// Takes a keeper, and so the copy that it goes on to start, out of the agent's cgroups.
     pub(crate) fn join_keepers(&self) -> io::Result<()> {
-        move_into(&self.node().join(KEEPERS))
+        shelter::enter(&self.node().join(shelter::KEEPERS), std::process::id())
     }
 
     /// The door and all cgroups beneath it.
@@ -171,22 +175,6 @@ impl Cgroup {
         }
         Ok(())
     }
-
-    /// Removes the node's own cgroup. The kernel refuses while anything is left in it.
-    pub(crate) fn remove_node(&self) -> io::Result<()> {
-        for mount in mounts::all()? {
-            let node = mount.dir.join(self.mount.within(self.node()));
-            for dir in [node.join(KEEPERS), node].iter().filter(|dir| dir.exists()) {
-                fs::remove_dir(dir).map_err(at(dir))?;
-            }
-        }
-        Ok(())
-    }
-}
-
-fn move_into(dir: &Path) -> io::Result<()> {
-    files::make_dir(dir, 0o755)?;
-    files::set(&dir.join("cgroup.procs"), "0")
 }
 
 /// Parents before their children. Empty if `top` is missing.

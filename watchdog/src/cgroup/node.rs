@@ -10,7 +10,7 @@ use rustix::fs::Access;
 use tenure_lease::PlacementId;
 
 use super::mounts::{self, Mount};
-use super::{Cgroup, door_suffix, latch_suffix};
+use super::{Cgroup, door_suffix, latch_suffix, shelter};
 use crate::{at, files};
 
 #[derive(Clone, Debug)]
@@ -59,6 +59,17 @@ impl NodeCgroup {
 
     pub fn dir(&self) -> &Path {
         &self.dir
+    }
+
+    /// The cgroup that this one was located beneath, in every hierarchy.
+    pub fn parent_dirs(&self) -> io::Result<Vec<PathBuf>> {
+        let parent = self.mount.within(self.dir.parent().unwrap_or(&self.dir));
+        Ok(mounts::all()?.iter().map(|mount| mount.dir.join(parent)).collect())
+    }
+
+    /// Takes a watchdog out of the agent's cgroups. It must be a child that has not been waited for.
+    pub fn shelter_watchdog(&self, pid: u32) -> io::Result<()> {
+        shelter::enter(&self.mount.within(&self.dir).join(shelter::WATCHDOG), pid)
     }
 
     /// Whether a cgroup path means the same here as it does to dockerd.

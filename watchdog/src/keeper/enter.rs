@@ -62,7 +62,7 @@ fn become_the_copy(placement: &Placement, answer: &mut File) -> io::Result<()> {
     let turn = files::open_private(&placement.file("enter.lock"))?;
     turn.lock()?;
     loop {
-        placement.admitted(launch.token).ok_or_else(ended)?;
+        placement.admitted(launch.token)?.ok_or_else(ended)?;
         if !gate.is_occupied()? {
             break;
         }
@@ -72,11 +72,11 @@ fn become_the_copy(placement: &Placement, answer: &mut File) -> io::Result<()> {
         placement.clear_leftovers(&gate)?;
         std::thread::sleep(Duration::from_millis(5));
     }
-    let (main, _) = Identity::of(getpid().as_raw_pid()).ok_or_else(|| io::Error::other("/proc is not readable"))?;
+    let (main, _) = Identity::of(getpid().as_raw_pid())?.ok_or_else(|| io::Error::other("/proc is not readable"))?;
     placement.store(RUN, &Run { token: launch.token, main })?;
     placement.forget_termination()?;
     gate.join()?;
-    placement.admitted(launch.token).ok_or_else(ended)?;
+    placement.admitted(launch.token)?.ok_or_else(ended)?;
 
     if let Some(account) = &launch.account {
         // There is only this thread.

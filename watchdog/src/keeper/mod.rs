@@ -7,7 +7,8 @@ mod enter;
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, PipeReader, Read};
+use std::io::{self, PipeReader, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
@@ -16,10 +17,10 @@ use std::time::Duration;
 
 use rustix::process::{Pid, WaitOptions, getpid, set_child_subreaper, wait};
 use serde::{Deserialize, Serialize};
-use tenure_lease::{Exit, PlacementId, Token};
+use tenure_lease::{Exit, PlacementId, Token, WallTime};
 
 use crate::process::Identity;
-use crate::{Found, Gate, Placement, Process, RunDir, files};
+use crate::{Cgroup, Found, Gate, Placement, Process, RunDir, files};
 pub(crate) use enter::enter;
 pub use enter::{Account, Launch, STARTED};
 
@@ -43,6 +44,12 @@ struct Ending {
 pub(crate) fn keep(run_dir: &RunDir, id: PlacementId) -> io::Result<()> {
     let placement = run_dir.placement(id);
     let gate = placement.gate()?;
+    if let Some(Err(error)) = gate.cgroup().map(Cgroup::join_keepers) {
+        let line = format!("{:.3} {id}: stopping the agent's service may kill this copy: {error}\n", WallTime::now());
+        // Not on stderr, which is part of the answer. A failure to log cannot be logged.
+        let log = File::options().create(true).append(true).mode(0o600).open(run_dir.log());
+        let _ = log.and_then(|mut log| log.write_all(line.as_bytes()));
+    }
     set_child_subreaper(Some(getpid()))?;
     let (output, output_end) = io::pipe()?;
     // It inherits the pipes from and to the agent, and we let go of them.
@@ -59,7 +66,6 @@ pub(crate) fn keep(run_dir: &RunDir, id: PlacementId) -> io::Result<()> {
     rustix::stdio::dup2_stdout(&null)?;
     rustix::stdio::dup2_stderr(&null)?;
     let last_output = collect(output);
-    gate.cgroup().map_or(Ok(()), crate::Cgroup::join_keepers)?;
 
     let status = loop {
         if let Some((_, status)) = wait(WaitOptions::empty())?.filter(|(pid, _)| *pid == main) {
@@ -127,7 +133,8 @@ impl Placement {
     }
 
     fn has_lost_its_main_process(&self) -> io::Result<bool> {
-        let is_current = |run: &Run| self.status().opened == Some(run.token);
+        let opened = self.status()?.opened;
+        let is_current = |run: &Run| opened == Some(run.token);
         self.run().filter(is_current).map_or(Ok(false), |run| Ok(run.main.find()?.is_none()))
     }
 

@@ -14,7 +14,7 @@ use tenure_lease::{Moment, PlacementId};
 use crate::log::Log;
 use crate::run_dir::Pulse;
 use crate::wake::{News, Waker};
-use crate::{Cgroup, RunDir, now};
+use crate::{Cgroup, RunDir, cgroup, now};
 pub use ward::{Killer, Stop, enforce};
 use ward::{Next, Tools, Ward};
 
@@ -76,7 +76,13 @@ impl<'a> Watch<'a> {
             }
         }
         self.tools.log.say("the run directory was removed, and nothing is left to guard");
-        if let Some(Err(error)) = self.some_gate.as_ref().map(Cgroup::remove_node) {
+        let remove = || cgroup::remove_node(self.some_gate.as_ref());
+        // A keeper exits a moment after its copy.
+        let retry = |_| {
+            std::thread::sleep(BEAT_EVERY);
+            remove()
+        };
+        if let Err(error) = remove().or_else(retry) {
             self.tools.log.say(format_args!("cannot remove the node's cgroup: {error}"));
         }
         Ok(())

@@ -9,7 +9,7 @@ use tenure_lease::{Moment, Token};
 use crate::log::Log;
 use crate::rules::{Record, Status, Verdict, judge};
 use crate::wake::Waker;
-use crate::{Cgroup, Found, Gate, Placement, now};
+use crate::{Cgroup, Found, Gate, Placement, format, now};
 
 const FIRST_RETRY: Duration = Duration::from_millis(1);
 const SLOWEST_RETRY: Duration = Duration::from_millis(250);
@@ -60,6 +60,8 @@ pub(super) struct Ward {
     /// Remembered, so that a copy can be killed after its files are gone.
     gate: Option<Gate>,
     pub due: Option<Moment>,
+    /// The `kill_at` that was last read. Until then, a read that fails is only tried again.
+    spared_until: Option<Moment>,
     retry: Duration,
     /// Nothing can enter a closed process tree, and searching for one is slow.
     tree_is_empty: bool,
@@ -68,7 +70,15 @@ pub(super) struct Ward {
 
 impl Ward {
     pub fn new(placement: Placement) -> Self {
-        Self { placement, gate: None, due: None, retry: FIRST_RETRY, tree_is_empty: false, last_said: String::new() }
+        Self {
+            placement,
+            gate: None,
+            due: None,
+            spared_until: None,
+            retry: FIRST_RETRY,
+            tree_is_empty: false,
+            last_said: String::new(),
+        }
     }
 
     pub fn cgroup(&self) -> Option<&Cgroup> {
@@ -77,7 +87,7 @@ impl Ward {
 
     pub fn look(&mut self, tools: &mut Tools) -> Next {
         let moment = now();
-        let record = self.placement.record();
+        let record = self.placement.load_record();
         let is_gone = tools.is_leaving || record.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
         let gate = match self.placement.gate().or_else(|error| self.gate.clone().ok_or(error)) {
             Ok(gate) => self.gate.insert(gate).clone(),
@@ -88,10 +98,25 @@ impl Ward {
             }
         };
         let status = self.placement.status();
-        let verdict = match &record {
-            Ok(record) if !is_gone => judge(record, &status, moment),
+        let is_void = is_gone || record.as_ref().is_err_and(format::is_void);
+        if let Some(error) = record.as_ref().err().or(status.as_ref().err())
+            && !is_void
+            && self.spared_until.is_some_and(|kill_at| moment < kill_at)
+        {
+            self.say(tools, format!("keeping the last deadline that was read: {error}"));
+            return self.try_again(self.spared_until);
+        }
+        let verdict = match (&record, &status) {
+            (Ok(record), Ok(status)) if !is_gone => judge(record, status, moment),
             _ => Verdict::Kill,
         };
+        self.spared_until = match verdict {
+            Verdict::Run(holding) => Some(holding.deadline.kill_at),
+            Verdict::Terminate(expiry) => Some(expiry.kill_at),
+            Verdict::Kill => None,
+        };
+        // Only a kill goes on without the status, and an empty one gives it nothing to write.
+        let status = status.unwrap_or_default();
         let (done, latest) = match verdict {
             Verdict::Run(holding) => {
                 let until = holding.deadline.term_at.min(holding.deadline.kill_at);
@@ -115,6 +140,10 @@ impl Ward {
             Ok(false) => {}
             Err(error) => self.say(tools, error.to_string()),
         }
+        self.try_again(latest)
+    }
+
+    fn try_again(&mut self, latest: Option<Moment>) -> Next {
         let again = now() + self.retry;
         self.retry = SLOWEST_RETRY.min(self.retry * 2);
         Next::At(latest.map_or(again, |latest| latest.min(again)))
@@ -168,11 +197,11 @@ impl Ward {
         let removed = if is_gone {
             // The files are their remover's business: the agent may already be making them anew.
             self.placement.remove_lease_dir().and_then(|()| gate.cgroup().map_or(Ok(()), Cgroup::remove))
-        } else if self.placement.verdict() == Verdict::Kill {
+        } else if self.placement.verdict().ok() == Some(Verdict::Kill) {
             self.say(tools, "dropping it: its agent has not come back".into());
             self.placement.remove(gate)
         } else {
-            return Next::At(now());
+            return self.try_again(None);
         };
         if let Err(error) = tools.waker.listen(self.placement.id, &[]).and(removed) {
             self.say(tools, error.to_string());
