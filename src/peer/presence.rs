@@ -213,7 +213,11 @@ impl Presence {
     /// This host's time of day, to the millisecond, unless it is far from what most nodes say.
     pub fn wall(&self) -> WallTime {
         let (own, now) = (self.clock.wall(), self.clock.now());
-        let theirs = |peer: &Peer| peer.online(Timing::DEFAULT, now)?.wall.checked_add(now.since(peer.heard)).ok();
+        // A node that has just died counts too: at a takeover among three it is the one that breaks the tie.
+        let theirs = |peer: &Peer| {
+            let age = Some(now.since(peer.heard)).filter(|age| *age < 2 * Timing::MAX_TTL)?;
+            peer.vitals.as_ref()?.wall.checked_add(age).ok()
+        };
         let mut all: Vec<WallTime> = self.known.lock().values().filter_map(theirs).chain([own]).collect();
         all.sort();
         let median = all[all.len() / 2];

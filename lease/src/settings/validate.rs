@@ -142,7 +142,9 @@ fn validate_command(command: &[String], pointer: &str) -> Result<(), Invalid> {
 fn validate_env(env: &Env, pointer: &str) -> Result<(), Invalid> {
     for (name, value) in env {
         require(!name.is_empty() && !name.contains(['=', '\0']), pointer, || {
-            format!("{name:?} cannot be the name of an environment variable")
+            // What follows a "=" was meant as the value.
+            let shown = name.split_inclusive('=').next().unwrap_or_default();
+            format!("the name of an environment variable cannot be empty or contain \"=\", as {shown:?} does")
         })?;
         let set_by_tenure = ["TENURE_NODE", "TENURE_POLICY", "TENURE_LEASE_FILE", "TENURE_SLOT", "TENURE_TOKEN"];
         require(!set_by_tenure.contains(&name.as_str()), pointer, || format!("{name} is set by Tenure"))?;

@@ -110,7 +110,7 @@ async fn show(scratch: &Scratch, ttl: Span) -> anyhow::Result<()> {
             seconds += 1;
             say(format_args!("   {seconds} s  nothing runs: the others wait out {}'s lease of {ttl}", old.node))?;
         }
-        Ok(journal::read(&journal)?.into_iter().find(|line| line.token != old.token))
+        Ok(journal::read(&journal)?.into_iter().find(|line| line.token > old.token))
     });
     let new = new.await?;
     say(format_args!("   {} has taken over, with token {}.\n", new.node, new.token))?;

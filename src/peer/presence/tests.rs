@@ -102,3 +102,11 @@ fn a_peer_is_offline_after_a_fifth_of_the_ttl_and_at_most_a_second() {
     assert_eq!([99, 100].map(|millis| is_online(millis, Timing::MIN_TTL)), [true, false]);
     assert_eq!([999, 1000].map(|millis| is_online(millis, Timing::MAX_TTL)), [true, false]);
 }
+
+#[test]
+fn a_dead_holders_last_word_on_the_time_still_counts() {
+    let (node, hour) = (Node::new(), SignedDuration::from_hours(1));
+    node.hears(B, 0, 0, |vitals| vitals.wall += hour);
+    node.hears(C, 5000, 5000, |vitals| vitals.wall += hour + SignedDuration::from_secs(5));
+    assert_eq!(node.1.wall().duration_since(NOON).as_secs(), 3605);
+}
