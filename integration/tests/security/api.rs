@@ -49,7 +49,7 @@ fn each_role_gets_what_it_may_and_no_more() {
     }
 
     let (mut plain, mut answer) = (wire::dial(a, b), Vec::new());
-    write!(plain, "GET /v1/nodes HTTP/1.1\r\nAuthorization: Bearer {admin}\r\n\r\n").unwrap();
+    plain.write_all(format!("GET /v1/nodes HTTP/1.1\r\nAuthorization: Bearer {admin}\r\n\r\n").as_bytes()).unwrap();
     _ = plain.read_to_end(&mut answer);
     assert!(!answer.starts_with(b"HTTP"));
 }

@@ -94,7 +94,9 @@ async fn a_rotation_disturbs_no_copy_ends_the_old_ca_and_loses_no_offline_node()
     c.tenure(&["ca", "rotate"]).succeeds();
     await_key_on(a, &["a", "b"]);
     b.end_agent_with(Signal::KILL);
+    let mut old_link = wire::link(&wire::tls(&identity(b)), b, a).await;
     a.tenure(&["ca", "rotate"]).succeeds();
+    assert!(wire::is_closed_within(&mut old_link, wire::PATIENCE).await, "a link outlived the CA that vouched for it");
     bed.assert_runs_on_for(&run, Duration::from_secs(6));
     assert_eq!(signing_keys(a), ["2"]);
 

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use tenure_integration::bed::Signal;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::common::{Curl, api_token, await_linked, cluster, identity};
 use crate::wire::{self, Protocol};
@@ -75,4 +75,34 @@ async fn an_oversized_frame_ends_its_connection_and_nothing_else() {
     }
     b.start_agent_again();
     await_linked(&[a, b]);
+}
+
+#[tokio::test]
+async fn callers_that_dawdle_are_limited_in_number_and_in_time() {
+    let bed = cluster(&["a"]);
+    let [a] = bed.hosts();
+    let (tls, token) = (wire::tls(&identity(a)), api_token(a, &["--role=admin"]));
+    a.cap_agent_growth(SPARE_MEMORY);
+    let mut silent = wire::connect(&tls, Protocol::Http, a, a).await;
+
+    let request =
+        format!("PUT /v1/policies/p HTTP/1.1\r\nAuthorization: Bearer {token}\r\nContent-Length: 9\r\n\r\n{{");
+    let mut callers = Vec::new();
+    for _ in 0..257 {
+        let mut caller = wire::connect(&tls, Protocol::Http, a, a).await.into_inner();
+        caller.write_all(request.as_bytes()).await.unwrap();
+        caller.flush().await.unwrap();
+        callers.push(caller);
+    }
+    a.tenure(&["status"]).succeeds();
+    let mut answers = Vec::new();
+    for mut caller in callers {
+        let mut line = [0; 12];
+        tokio::time::timeout(3 * wire::PATIENCE, caller.read_exact(&mut line)).await.unwrap().unwrap();
+        answers.push(line);
+    }
+    let count = |line| answers.iter().filter(|answer| *answer == line).count();
+    assert_eq!((count(b"HTTP/1.1 408"), count(b"HTTP/1.1 429")), (256, 1));
+    assert!(wire::is_closed_within(&mut silent, QUICKLY).await);
+    assert_eq!(Curl::new(a, a).call(&token, "GET", "/v1/nodes", "").0, 200);
 }

@@ -28,6 +28,7 @@ pub enum Protocol {
     Peer,
     Petition,
     AnonymousPetition,
+    Http,
 }
 
 pub async fn connect(tls: &Tls, protocol: Protocol, from: &Host, to: &Host) -> Connection {
@@ -35,6 +36,11 @@ pub async fn connect(tls: &Tls, protocol: Protocol, from: &Host, to: &Host) -> C
         Protocol::Peer => &tls.connector,
         Protocol::Petition => &tls.petitioner,
         Protocol::AnonymousPetition => &tls.anonymous,
+        Protocol::Http => {
+            let mut config = tls.anonymous.config().as_ref().clone();
+            config.alpn_protocols.clear();
+            &std::sync::Arc::new(config).into()
+        }
     };
     let stream = dial(from, to);
     stream.set_nonblocking(true).unwrap();
