@@ -10,7 +10,7 @@ AS_ROOT := --config 'target."cfg(unix)".runner = ["$(CURDIR)/scripts/run-as-root
 
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 
-.PHONY: build release install demo test lint bench simulate mutants deps test-deps
+.PHONY: build release install demo test lint bench soak simulate mutants deps test-deps
 
 build: deps
 	$(CARGO) build --locked --workspace
@@ -46,6 +46,10 @@ simulate: release
 
 mutants: deps
 	scripts/mutants
+
+soak: deps
+	$(CARGO) build --locked --workspace --release
+	$(or $(CARGO_TARGET_DIR),target)/release/soak $(ARGS)
 
 deps:
 	scripts/install build
