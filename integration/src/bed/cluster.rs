@@ -9,12 +9,20 @@ use crate::judge::Run;
 
 /// The agent's option that leaves a group's leadership wherever the election put it.
 pub const LEADER_STAYS: &str = "--leader-follows-holder=false";
+pub const PROCESSES: &str = "--runtime=process";
 
 impl Bed {
     /// Hosts `a`, `b` and `c`, each with a dockerd and an agent, as one cluster.
     pub fn cluster(agent_arguments: &[&str]) -> Self {
         let bed = Self::with_dockerds(&["a", "b", "c"]);
         bed.form_cluster(agent_arguments);
+        bed
+    }
+
+    /// A cluster that runs bare processes, which spares the machine a dockerd for each host.
+    pub fn process_cluster(names: &[&str], agent_arguments: &[&str]) -> Self {
+        let bed = Self::new(names);
+        bed.form_cluster(&[&[PROCESSES], agent_arguments].concat());
         bed
     }
 
@@ -74,17 +82,20 @@ impl Bed {
     pub fn lead_from_elsewhere(&self, run: &Run) -> &Host {
         let holder = self.host(&run.node);
         let other = self.hosts.iter().find(|host| host.name() != run.node).expect("there is another host");
-        if wait_for("the group has a leader", || other.leader()) == run.node {
+        // On a busy machine the holder can win the next election too.
+        wait_for("a voter other than the holder leads", || {
+            let leader = other.leader()?;
+            if leader != run.node {
+                return Some(self.host(&leader));
+            }
             holder.end_agent_with(Signal::TERM);
             wait_until("another node leads", || other.leader().is_some_and(|leader| leader != run.node));
             holder.start_agent_again();
             self.await_settled(run);
             // Until a renewal of the usual length has replaced it, the restart grace would delay a takeover.
             self.assert_runs_on_for(run, tenure_lease::Timing::DEFAULT.ttl() / 2);
-        }
-        let leader = wait_for("the group has a leader", || other.leader());
-        assert_ne!(leader, run.node, "the holder took the lead back");
-        self.host(&leader)
+            None
+        })
     }
 }
 

@@ -62,6 +62,7 @@ impl Dockerd<'_> {
             "cgroup-parent": self.host.cgroup.child("containers").path(),
             "exec-opts": ["native.cgroupdriver=cgroupfs"],
             "live-restore": live_restore == LiveRestore::On,
+            "insecure-registries": [format!("{}/24", self.host.ip())],
             "bridge": "none",
             "iptables": false,
             "ip6tables": false,

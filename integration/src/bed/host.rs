@@ -1,7 +1,7 @@
 //! A test host: its own network, `/run`, boot id, cgroup, disk and dockerd, and a power switch.
 
-use std::cell::{RefCell, RefMut};
-use std::ffi::OsStr;
+use std::cell::{Cell, RefCell, RefMut};
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
@@ -62,6 +62,8 @@ pub struct Host {
     pub(super) cgroup: Cgroup,
     pub(super) agent: WhileOn<Running>,
     pub(super) agent_arguments: RefCell<Vec<String>>,
+    pub(super) agent_env: RefCell<Vec<(&'static str, OsString)>>,
+    pub(super) advertises_name: Cell<bool>,
     pub(super) dockerd: WhileOn<Running>,
     pub(super) planted_watchdog: WhileOn<Running>,
     machine: WhileOn<Machine>,
@@ -80,6 +82,8 @@ impl Host {
             cgroup: sandbox.cgroup.child(name),
             agent: WhileOn::new("the agent"),
             agent_arguments: RefCell::default(),
+            agent_env: RefCell::default(),
+            advertises_name: Cell::default(),
             dockerd: WhileOn::new("dockerd"),
             planted_watchdog: WhileOn::new("the planted watchdog"),
             machine: WhileOn::new("the host"),
@@ -121,6 +125,11 @@ impl Host {
         command.env("TENURE_DATA_DIR", self.data_dir()).env("TENURE_RUN_DIR", RUN_DIR);
         command.env("TENURE_CGROUP", self.copies_cgroup()).env("DOCKER_HOST", self.dockerd().address());
         command
+    }
+
+    /// The way to an absolute path of this host's, through its own mounts.
+    pub(super) fn seen_from_outside(&self, path: &Path) -> PathBuf {
+        format!("/proc/{}/root{}", self.machine.get().pid(), path.display()).into()
     }
 
     /// Sockets made by `work` are on this host's network.

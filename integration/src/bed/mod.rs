@@ -5,12 +5,15 @@
 
 mod cgroup;
 mod cluster;
+mod disk;
 mod dockerd;
 mod host;
 mod machine;
+mod network;
 mod node;
 mod process;
 mod sandbox;
+mod stand_ins;
 mod start_trap;
 mod switch;
 mod wait;
@@ -19,6 +22,7 @@ mod workload;
 use std::cell::RefCell;
 use std::fs::{self, File};
 use std::io;
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::thread;
@@ -27,7 +31,8 @@ use std::time::Duration;
 pub use rustix::process::Signal;
 use tenure_lease::settings::RuntimeKind;
 
-pub use self::cluster::LEADER_STAYS;
+pub use self::cluster::{LEADER_STAYS, PROCESSES};
+pub use self::disk::{Disk, Stall};
 pub use self::dockerd::{Container, Dockerd, LiveRestore};
 pub use self::host::Host;
 pub use self::node::AGENT_PORT;
@@ -58,14 +63,20 @@ impl Bed {
         let new_host = |(name, port): (&&str, u8)| Host::new(name, Port(port), switch.clone(), sandbox.clone());
         let hosts: Vec<Host> = names.iter().zip(1..).map(new_host).collect();
 
-        let entries: String = hosts.iter().map(|host| format!("{} {}.test\n", host.ip(), host.name())).collect();
-        fs::write(sandbox.dir.join("hosts"), format!("127.0.0.1 localhost\n{entries}")).expect("hosts is written");
         let shared_dir = sandbox.dir.join("shared");
         fs::create_dir(&shared_dir).expect("the shared directory is made");
         let trail = File::create_new(shared_dir.join(workload::TRAIL)).expect("the trail is made");
 
-        hosts.iter().for_each(Host::power_on);
-        Self { hosts, switch, sandbox, shared_dir, trail, judge: RefCell::default() }
+        let bed = Self { hosts, switch, sandbox, shared_dir, trail, judge: RefCell::default() };
+        bed.publish_names(bed.hosts.iter().map(|host| (host, host.ip())));
+        bed.hosts.iter().for_each(Host::power_on);
+        bed
+    }
+
+    /// Writes every host's `/etc/hosts`.
+    pub fn publish_names<'a>(&self, addresses: impl IntoIterator<Item = (&'a Host, Ipv4Addr)>) {
+        let entries: String = addresses.into_iter().map(|(host, ip)| format!("{ip} {}.test\n", host.name())).collect();
+        fs::write(self.sandbox.dir.join("hosts"), format!("127.0.0.1 localhost\n{entries}")).expect("hosts is written");
     }
 
     pub fn with_dockerds(names: &[&str]) -> Self {

@@ -6,7 +6,7 @@ use std::process::ExitStatus;
 
 use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
 use serde::de::DeserializeOwned;
-use tenure_client::types::{Node, NodeList, Policy, RaftStatus};
+use tenure_client::types::{Node, NodeList, Policy, RaftEntry, RaftStatus};
 use tenure_lease::audit::Event;
 
 use super::host::Host;
@@ -29,8 +29,14 @@ impl Host {
         self.enrol(&["join", token])
     }
 
+    /// Makes `init` and `join` advertise `NAME.test` in place of the address.
+    pub fn advertise_name(&self) {
+        self.advertises_name.set(true);
+    }
+
     fn enrol(&self, how: &[&str]) -> Outcome {
-        let address = format!("{}:{AGENT_PORT}", self.ip());
+        let known_as = if self.advertises_name.get() { format!("{}.test", self.name()) } else { self.ip().to_string() };
+        let address = format!("{known_as}:{AGENT_PORT}");
         self.tenure(&[how, &["--name", self.name(), "--advertise", &address, "--host-id", self.name()]].concat())
     }
 
@@ -66,7 +72,7 @@ impl Host {
         // A real host's agent does not queue for the CPU behind a dozen other hosts' dockerds.
         let mut command = self.command("nice");
         command.arg("--adjustment=-10").arg(built_program("tenure"));
-        command.arg("agent").args(self.agent_arguments.borrow().iter());
+        command.arg("agent").args(self.agent_arguments.borrow().iter()).envs(self.agent_env.borrow().clone());
         self.agent.set(Running::logging_to(&self.agent_log(), &mut command));
     }
 
@@ -171,7 +177,23 @@ impl Host {
 
     /// Of the policy's group.
     pub fn leader(&self) -> Option<String> {
-        self.ask::<RaftStatus>(&["raft", "status", POLICY])?.leader
+        self.raft_status()?.leader
+    }
+
+    pub fn raft_status(&self) -> Option<RaftStatus> {
+        self.ask(&["raft", "status", POLICY])
+    }
+
+    /// The latest committed entries.
+    #[track_caller]
+    pub fn raft_log(&self) -> Vec<RaftEntry> {
+        let read = || self.tenure(&["raft", "log", POLICY, "--json"]).stdout_if_ok();
+        wait_for("the log is printed", read).lines().map(parse).collect()
+    }
+
+    /// Of every agent that has run here.
+    pub fn logged(&self) -> String {
+        fs::read_to_string(self.agent_log()).expect("an agent has run")
     }
 }
 

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde_json::json;
+use tenure_lease::Span;
 use tenure_lease::settings::RuntimeKind;
 
 pub const POLICY: &str = "writer";
@@ -14,7 +16,7 @@ pub const WORKLOAD: &str = concat!(env!("OUT_DIR"), "/workload");
 pub(super) const IMAGE_ARCHIVE: &str = concat!(env!("OUT_DIR"), "/workload.tar");
 pub(super) const TRAIL: &str = "trail";
 
-/// Leaves every timing at its default.
+/// Leaves every timing at its default, unless told otherwise.
 #[derive(Clone, Debug)]
 pub struct PolicyFile {
     /// Has the same path inside a container.
@@ -23,12 +25,15 @@ pub struct PolicyFile {
     candidates: Vec<String>,
     options: Vec<String>,
     env: BTreeMap<String, String>,
+    image: String,
+    timings: BTreeMap<&'static str, Span>,
 }
 
 impl PolicyFile {
     pub(super) fn new(shared_dir: &Path, runtime: RuntimeKind) -> Self {
-        let (candidates, options, env) = Default::default();
-        Self { shared_dir: shared_dir.to_owned(), runtime, candidates, options, env }.candidates(&["a", "b", "c"])
+        let (candidates, options, env, timings) = Default::default();
+        let (shared_dir, image) = (shared_dir.to_owned(), IMAGE.to_owned());
+        Self { shared_dir, runtime, candidates, options, env, image, timings }.candidates(&["a", "b", "c"])
     }
 
     #[must_use]
@@ -49,9 +54,33 @@ impl PolicyFile {
         self.option("--ignore-sigterm").option("--detach-child")
     }
 
+    /// A copy that makes a file in `dir` as it starts.
+    #[must_use]
+    pub fn writing_in(self, dir: &Path) -> Self {
+        self.option(&format!("--describe={}", dir.join("description").display()))
+    }
+
     #[must_use]
     pub fn env(mut self, name: &str, value: &str) -> Self {
         self.env.insert(name.to_owned(), value.to_owned());
+        self
+    }
+
+    #[must_use]
+    pub fn image(mut self, image: &str) -> Self {
+        image.clone_into(&mut self.image);
+        self
+    }
+
+    #[must_use]
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.timings.insert("lease_ttl", Span(ttl));
+        self
+    }
+
+    #[must_use]
+    pub fn stop_grace(mut self, grace: Duration) -> Self {
+        self.timings.insert("stop_grace", Span(grace));
         self
     }
 
@@ -60,11 +89,14 @@ impl PolicyFile {
         let command =
             |program: &str| [vec![program.to_owned(), format!("{shared}/{TRAIL}")], self.options.clone()].concat();
         let mut file = json!({ "name": POLICY, "candidates": self.candidates });
+        for (key, span) in &self.timings {
+            file[key] = json!(span);
+        }
         match self.runtime {
             RuntimeKind::Docker => {
                 let mounts = [format!("{shared}:{shared}")];
                 file["container"] =
-                    json!({ "image": IMAGE, "command": command("/workload"), "env": self.env, "mounts": mounts });
+                    json!({ "image": self.image, "command": command("/workload"), "env": self.env, "mounts": mounts });
             }
             RuntimeKind::Process => file["process"] = json!({ "command": command(WORKLOAD), "env": self.env }),
         }

@@ -8,6 +8,8 @@ use tenure_lease::audit::{Action, Event};
 
 /// Longer than a default lease, so whatever a fault was going to move has moved.
 pub const A_LEASE_AND_MORE: Duration = Duration::from_secs(8);
+/// For scenarios in which the default is not the point.
+pub const SHORT_TTL: Duration = Duration::from_secs(3);
 
 /// Waits for the copy that starts after `old`, which must be on `host` and have a higher token.
 #[track_caller]

@@ -4,9 +4,16 @@
 
 mod calm;
 mod changes;
+mod clocks;
 mod copies;
+mod disks;
+mod docker;
 mod expect;
 mod failover;
 mod fencing;
+mod kills;
+mod links;
+mod pauses;
 mod refusals;
 mod the_bed;
+mod upkeep;
