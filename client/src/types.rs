@@ -18,7 +18,7 @@ pub struct Policy {
     /// Read from one replica without a quorum, so possibly out of date.
     pub stale: bool,
     pub lease: Lease,
-    /// One for each candidate, in takeover order.
+    /// One for each candidate, in takeover order, then any former candidate that still holds a slot.
     pub placements: Vec<Placement>,
     /// What needs a person's attention, as sentences.
     pub warnings: Vec<String>,

@@ -153,6 +153,12 @@ impl Holding {
         self.limit(|deadline| deadline.earliest(Deadline { term_at: now, kill_at: now + grace }));
     }
 
+    /// For a copy that has had its grace.
+    pub fn end_abruptly(&mut self, reason: EndReason, now: Moment) {
+        self.end(reason, now);
+        self.limit(|deadline| deadline.earliest(Deadline::abrupt(now)));
+    }
+
     /// A peer's clock shows that this host's stood still for `lost`. One peer may be wrong, so a renewal still
     /// gets its chance: it goes out at once, and lifts the limit if it is accepted.
     pub fn frozen(&mut self, lost: Duration, now: Moment) {

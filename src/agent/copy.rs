@@ -31,7 +31,7 @@ impl Tenure<'_> {
         let grace = policy.state.read(|state| Some(state.config()?.settings.stop_grace.0));
         agent.guard.terminate(*id);
         if tokio::time::timeout(grace.unwrap_or_default(), agent.guard.vacated(*id)).await.is_err() {
-            self.placement.clear(self.token).await;
+            self.kill_now(reason);
         }
         reason
     }

@@ -138,6 +138,11 @@ impl Agent {
         &self.node.me
     }
 
+    /// Since the node last answered, or since this agent started. Zero for this node itself.
+    pub fn silence(&self, node: NodeId) -> Duration {
+        self.node.presence.silence(node)
+    }
+
     fn watchdog_is_lost(&self) -> bool {
         self.pulse.lock().is_lost(self.guard.watchdog_silence(), self.node.clock.now())
     }

@@ -83,6 +83,11 @@ impl<'a> Tenure<'a> {
         reason
     }
 
+    /// Ends the holding with no further grace.
+    pub fn kill_now(&self, reason: EndReason) {
+        self.update(|holding, now| holding.end_abruptly(reason, now));
+    }
+
     /// The agent keeps the watchdog's deadline too, in case that is the one that hangs.
     async fn kill_time(&self) {
         let clock = &self.placement.agent.node.clock;

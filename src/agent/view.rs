@@ -62,7 +62,9 @@ impl Agent {
                 since: config.since,
             });
             let (_, choice) = self.choose_voters(&config.settings, &config.candidates, &voters);
-            let placements: Vec<_> = config.candidates.iter().map(|node| placement(situation, node)).collect();
+            let leavers = state.leases().map(|(_, lease)| &lease.node).filter(|node| !config.is_candidate(node.id));
+            let placements: Vec<_> =
+                config.candidates.iter().chain(leavers).map(|node| placement(situation, node)).collect();
             Policy {
                 settings: config.settings.redacted(),
                 revision: config.revision,

@@ -45,14 +45,14 @@ impl Trust {
     }
 
     /// `bridge` is signed by the oldest CA. So a rotation whose key was lost with its node can be begun again.
+    /// The abandoned CA's bridge stays, because nodes may already have its certificates.
     #[must_use]
     pub fn rotated(&self, certificate: String, bridge: String) -> Self {
-        let older_bridges = self.bridges.iter().skip(usize::from(self.previous.is_some())).cloned();
         Self {
             version: self.version + 1,
             current: Authority { generation: self.current.generation + 1, certificate },
             previous: Some(self.oldest().clone()),
-            bridges: std::iter::once(bridge).chain(older_bridges).take(BRIDGES_KEPT).collect(),
+            bridges: std::iter::once(bridge).chain(self.bridges.iter().cloned()).take(BRIDGES_KEPT).collect(),
         }
     }
 

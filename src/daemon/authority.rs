@@ -163,10 +163,13 @@ mod tests {
     #[test]
     fn a_rotation_whose_key_was_lost_can_be_begun_again() {
         let (mut keys, first) = SigningKeys::found("test").unwrap();
-        let lost = rotate(&mut keys.clone(), &first);
+        let mut lost_keys = keys.clone();
+        let lost = rotate(&mut lost_keys, &first);
         keys.0.insert(1, new_key().unwrap().serialize_pem());
         assert!(keys.signer(&lost.current).is_none(), "another node's key for that generation is no use");
         let again = rotate(&mut keys, &lost);
+        let abandoned = certify(&lost_keys, &lost);
+        assert!(accepts(&again, &abandoned, &again, 0) && !accepts(&again.settled(), &abandoned, &again, 0));
         let certificate = certify(&keys, &again);
         assert!([&first, &lost, &again.settled()].iter().all(|trust| accepts(trust, &certificate, &again, 0)));
     }

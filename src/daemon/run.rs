@@ -180,11 +180,16 @@ async fn serve(dir: &Arc<DataDir>, path: &Path, options: &AgentOptions) -> anyho
     result
 }
 
-fn cannot_take_part(Identity { node, address, .. }: &Identity, why: &dyn Display) -> anyhow::Error {
+fn cannot_take_part(Identity { node, address, signing_keys, .. }: &Identity, why: &dyn Display) -> anyhow::Error {
+    let caution = if signing_keys.0.is_empty() {
+        ""
+    } else {
+        ". This directory has the CA's key: keep it unless `tenure ca show` names another node that has it too"
+    };
     anyhow::anyhow!(
         "node {node} cannot take part: {why}. To rejoin, get a token from `tenure token create` on another node, \
          and run `tenure join --replace --name {node} --advertise {address} TOKEN` here. \
-         If another host is rightly {node}, delete this data directory and join under a new name"
+         If another host is rightly {node}, delete this data directory and join under a new name{caution}"
     )
 }
 

@@ -20,6 +20,8 @@ use crate::peer::link::Links;
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 const RETRY_EVERY: Duration = Duration::from_secs(1);
 const ASK_THE_SILENT_EVERY: Duration = Duration::from_secs(5);
+/// Longer than a blip or a restart, in which every peer looks offline.
+const NOT_WAITED_FOR_AFTER: Duration = Duration::from_secs(10);
 const ASKED_AT_ONCE: usize = 3;
 /// A chore often fails once or twice while the agent finds its peers.
 const FAILURES_BEFORE_WARNING: u32 = 3;
@@ -85,6 +87,8 @@ impl Notary {
     ) -> anyhow::Result<Issued> {
         let public_key = KeyPair::from_pem(&self.identity().key)?.subject_public_key_info().into();
         let petition = Petition::Certify { node: self.agent.me().id, public_key };
+        // A signer whose clock is far behind must not replace a good certificate with an expired one.
+        let will_do = |issued: &Issued| issued.certificate.expires_at > WallTime::now() && will_do(issued);
         first_answer(&self.credentials.tls().anonymous, &petition, contacts, ASKED_AT_ONCE, will_do).await
     }
 
@@ -199,15 +203,21 @@ impl Notary {
         Ok(())
     }
 
-    /// Nodes that are offline are not waited for. The bridges bring them back.
+    /// Nodes that have been offline for a while are not waited for: the bridges bring them back. But the old CA is
+    /// given up only once the new key has as good a chance of surviving this node as the old one had.
     async fn finish_rotation(&self, Identity { trust, .. }: &Identity) -> anyhow::Result<()> {
         let current = trust.current.generation;
         let is_done = |(&id, node): (&NodeId, &NodeRecord)| {
-            !self.agent.is_online(id)
+            self.agent.silence(id) > NOT_WAITED_FOR_AFTER
                 || node.certified == current && (node.signer == Some(current) || !self.agent.has_runtime(id))
         };
         if self.agent.read_catalog(|catalog| {
-            trust.previous.is_some() && catalog.trust() == Some(trust) && catalog.nodes().iter().all(is_done)
+            let signers = || catalog.nodes().values().filter_map(|node| node.signer);
+            let has_spread = signers().filter(|&generation| generation == current).count() >= signers().count().min(2);
+            trust.previous.is_some()
+                && catalog.trust() == Some(trust)
+                && has_spread
+                && catalog.nodes().iter().all(is_done)
         }) {
             self.agent.record(Command::Trust(trust.settled())).await?;
         }

@@ -13,7 +13,8 @@ use std::time::Duration;
 use anyhow::Context;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Config, ReadPolicy, ServerState, SnapshotPolicy};
-use tenure_lease::{GroupId, NodeId, NodeRef, Timing};
+use parking_lot::Mutex;
+use tenure_lease::{GroupId, Moment, NodeId, NodeRef, Timing};
 use tenure_raft_store::{LogStore, Store};
 use tokio::sync::watch;
 
@@ -47,6 +48,8 @@ pub struct Instance {
     raft: Raft,
     log: LogStore<Types>,
     pub timing: Timing,
+    /// Until when the vote that follows a granted pre-vote is waited for.
+    vote_due: Arc<Mutex<Moment>>,
 }
 
 pub struct Group<S> {
@@ -116,7 +119,7 @@ impl<S: State> Group<S> {
         // Only has to differ between nodes and between starts.
         let seed = services.clock.now().uptime().as_nanos() as u64 ^ (services.me.id.0 << 48) ^ (group.0 << 32);
         let raft = Seeded::scope(seed, Raft::new(services.me.id, config, network, log.clone(), machine)).await?;
-        Ok(Instance { services, group, raft, log, timing })
+        Ok(Instance { services, group, raft, log, timing, vote_due: Arc::default() })
     }
 
     async fn serve<Lead: Future<Output = ()>>(
@@ -200,7 +203,29 @@ impl Instance {
     }
 
     pub async fn serve(&self, call: RaftCall) -> Option<RaftReply> {
-        call.serve(&self.raft).await
+        // A leader that is back from a blip and a follower that has given up on it can spoil each other's turn:
+        // the candidate wins its pre-vote, a heartbeat makes the voters refuse the real vote, and the new term
+        // deposes the leader all the same. So a leader grants no pre-vote, and whoever grants one keeps heartbeats
+        // waiting until the vote has had time to come.
+        match call {
+            RaftCall::PreVote(_) if self.raft.server_metrics().borrow_watched().state == ServerState::Leader => {
+                return None;
+            }
+            RaftCall::Append(_) => {
+                let (clock, vote_due) = (&self.services.clock, *self.vote_due.lock());
+                if clock.now() < vote_due {
+                    clock.sleep_until(vote_due).await;
+                }
+            }
+            _ => {}
+        }
+        let is_pre_vote = matches!(call, RaftCall::PreVote(_));
+        let reply = call.serve(&self.raft).await?;
+        if let RaftReply::Vote(response) = &reply {
+            let wait = if is_pre_vote && response.vote_granted { self.timing.slowest_commit() } else { Duration::ZERO };
+            *self.vote_due.lock() = self.services.clock.now() + wait;
+        }
+        Some(reply)
     }
 
     /// `None` says nothing of whether the command will be committed. It has no timeout of its own.
