@@ -84,6 +84,13 @@ impl Dockerd<'_> {
     pub fn end_with(&self, signal: Signal) {
         self.host.note(&format!("dockerd is ended with {signal:?}"));
         self.host.dockerd.take().end_with(signal);
+        // A killed dockerd's containerd dies a moment later. The next dockerd would wait for that one to answer.
+        let pid_file = self.host.seen_from_outside("/run/docker/containerd/containerd.pid".as_ref());
+        if let Ok(pid) = fs::read_to_string(&pid_file) {
+            let status = || fs::read_to_string(format!("/proc/{}/status", pid.trim())).ok();
+            wait_until("containerd is gone", || status().is_none_or(|status| status.contains("(zombie)")));
+            fs::remove_file(pid_file).expect("containerd's pid file is removed");
+        }
     }
 
     pub fn signal(&self, signal: Signal) {
