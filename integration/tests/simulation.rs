@@ -24,6 +24,14 @@ fn a_crash_of_the_holders_agent_restarts_nothing() {
     require_no_violation((0..40).map(|seed| sim::run_plot(seed, Plot::Calm(Upset::AgentCrashes))));
 }
 
+/// With shorter phases, a leader that lost its quorum fell silent again just as these blips ended.
+#[test]
+fn the_longest_blip_of_every_link_restarts_nothing() {
+    require_no_violation(
+        [267, 1951, 2130, 2621, 2830].into_iter().map(|seed| sim::run_plot(seed, Plot::Calm(Upset::AllLinksBlip))),
+    );
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     let fingerprint = |seed| {

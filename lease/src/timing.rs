@@ -23,6 +23,7 @@ const FREEZE_GRACE: u32 = 100;
 const HEARTBEAT_EVERY: u32 = 30;
 const ELECTION_MIN: u32 = 50;
 const ELECTION_MAX: u32 = 90;
+const PROBE_PHASE: u32 = 250;
 const TOLERATED_BLIP: u32 = 400;
 const SLOWEST_COMMIT: u32 = 20;
 
@@ -34,6 +35,13 @@ const _: () = {
     assert!(RENEW_EVERY + 5 * ELECTION_MAX + RETRY_EVERY + SLOWEST_COMMIT < TERM_AFTER);
     // ...and a blip followed by a redial, a campaign and a retry.
     assert!(RENEW_EVERY + TOLERATED_BLIP + 2 * RETRY_EVERY + ELECTION_MAX + 2 * SLOWEST_COMMIT < TERM_AFTER);
+    // A leader without a quorum is quiet for one phase and calls again for the next. Even on a fast clock it is still
+    // calling after the longest blip, or one last heartbeat could hold an election off and be followed by silence.
+    assert!(PROBE_PHASE >= 2 * ELECTION_MAX);
+    assert!(
+        (TOLERATED_BLIP + HEARTBEAT_EVERY + 2 * RETRY_EVERY + SLOWEST_COMMIT) * 11
+            < (ELECTION_MAX + 2 * PROBE_PHASE) * 10
+    );
     // Fast: an election with a failed round is over before the dead leader's lease is.
     assert!(5 * ELECTION_MAX < WHOLE);
     assert!(HEARTBEAT_EVERY < ELECTION_MIN && ELECTION_MIN < ELECTION_MAX);
@@ -131,6 +139,11 @@ impl Timing {
 
     pub fn election_max(self) -> Duration {
         self.part(ELECTION_MAX)
+    }
+
+    /// A leader that has lost its quorum keeps quiet for this long, so that the others can elect another.
+    pub fn probe_phase(self) -> Duration {
+        self.part(PROBE_PHASE)
     }
 
     /// The promises of speed and calm hold while commits are faster than this.

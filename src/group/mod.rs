@@ -252,7 +252,7 @@ fn raft_config(group: GroupId, timing: Timing) -> Config {
         election_timeout_max: millis(timing.election_max()),
         // Without these two, a node that is cut off from only some voters deposes or blocks a working leader.
         enable_pre_vote: Some(true),
-        quorum_loss_probe_interval: Some(2 * millis(timing.election_max())),
+        quorum_loss_probe_interval: Some(millis(timing.probe_phase())),
         // So does a former leader that campaigns as it starts, for it skips the pre-vote.
         enable_leader_restore: Some(false),
         install_snapshot_timeout: 60_000,

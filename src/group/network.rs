@@ -98,14 +98,20 @@ pub struct Client {
 impl Client {
     async fn call<T>(&mut self, call: RaftCall, pick: fn(RaftReply) -> Option<T>) -> Result<T, RPCError<Types>> {
         let GroupNetwork { services, group, timing } = &self.network;
-        let timeout = self.patience + 2 * services.presence.round_trip(self.target);
+        let on_the_wire = 2 * services.presence.round_trip(self.target);
+        let timeout = self.patience + on_the_wire;
         let reconnections = services.presence.reconnections(self.target);
         let is_cheap_to_repeat = call.is_cheap_to_repeat();
+        let lost_with_the_link = async {
+            reconnections.notified().await;
+            // The old link may have come back to life at the same moment, with the reply on its way.
+            tokio::time::sleep(on_the_wire.min(timing.slowest_commit())).await;
+        };
         let reply = tokio::select! {
             biased;
             reply = services.peers.call(self.target, Request::Raft(*group, *timing, call), timeout) => reply,
             // The call may have died with the old link, and waiting longer would only stretch the blip.
-            () = reconnections.notified(), if is_cheap_to_repeat => {
+            () = lost_with_the_link, if is_cheap_to_repeat => {
                 self.patience = timing.retry_every();
                 return Err(NetworkError::new(&AnyError::error("the link was replaced")).into());
             }
