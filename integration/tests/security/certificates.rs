@@ -88,29 +88,43 @@ async fn a_rotation_disturbs_no_copy_ends_the_old_ca_and_loses_no_offline_node()
     let bed = cluster(Duration::from_secs(3600));
     let [a, b, c] = bed.hosts();
     let run = bed.deploy(&bed.process_policy().candidates(&["a", "b"]));
-    let (token, old_credentials) = (api_token(a, &["--role=read"]), wire::tls(&identity(b)));
+    let (token, old_credentials) = (api_token(a, &["--role=read"]), wire::tls(&identity(c)));
 
     // Asked of the node that has no key.
     c.tenure(&["ca", "rotate"]).succeeds();
     await_key_on(a, &["a", "b"]);
-    b.end_agent_with(Signal::KILL);
-    let mut old_link = wire::link(&wire::tls(&identity(b)), b, a).await;
+    c.end_agent_with(Signal::KILL);
+    let mut old_link = wire::link(&wire::tls(&identity(c)), c, a).await;
     a.tenure(&["ca", "rotate"]).succeeds();
     assert!(wire::is_closed_within(&mut old_link, wire::PATIENCE).await, "a link outlived the CA that vouched for it");
     bed.assert_runs_on_for(&run, Duration::from_secs(6));
     assert_eq!(signing_keys(a), ["2"]);
 
-    let mut stale = wire::connect(&old_credentials, Protocol::Peer, b, a).await;
+    let mut stale = wire::connect(&old_credentials, Protocol::Peer, c, a).await;
     let refusal = receive_one::<Greeting>(&mut stale).await.unwrap_err().to_string();
     assert!(refusal.contains("UnknownCA"), "{refusal}");
 
-    b.start_agent_again();
+    c.start_agent_again();
     await_linked(&[a, b, c]);
     await_key_on(a, &["a", "b"]);
     assert_eq!((signing_keys(b), signing_keys(c)), (vec!["2".to_owned()], vec![]));
     b.tenure(&["status", "--server", &address(c), "--token", &token]).succeeds();
     bed.await_settled(&run);
     assert_eq!(bed.verdict().runs().len(), 1);
+}
+
+#[test]
+fn a_rotation_keeps_the_old_ca_until_a_second_node_has_the_new_key() {
+    let bed = cluster(Duration::from_secs(3600));
+    let [a, b, _] = bed.hosts();
+    await_key_on(a, &["a", "b"]);
+    b.end_agent_with(Signal::KILL);
+
+    a.tenure(&["ca", "rotate"]).fails_saying(&["the old CA is still trusted"]);
+    assert_eq!(signing_keys(a), ["0", "1"]);
+
+    b.start_agent_again();
+    wait_until("the rotation ends", || signing_keys(a) == ["1"] && signing_keys(b) == ["1"]);
 }
 
 #[tokio::test]

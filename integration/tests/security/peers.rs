@@ -46,7 +46,8 @@ async fn a_node_cannot_speak_for_another_or_in_a_group_that_it_is_not_in() {
 
     let (group, slot, token) = (GroupId(1), Slot(0), run.token.unwrap());
     let [holder, outsider] = [(1, "a"), (4, "d")].map(|(id, name)| NodeRef { id: NodeId(id), name: name.into() });
-    let vote = |node: &NodeRef| RaftCall::PreVote(VoteRequest::new(Vote::new(1000, node.id), None));
+    // Not a pre-vote, which a leader refuses from anyone. Its term is too old to depose anybody.
+    let vote = |node: &NodeRef| RaftCall::Vote(VoteRequest::new(Vote::new(0, node.id), None));
     let propose = |command| Question::Propose(Proposal { at: WallTime::now(), command }.into());
     let release = propose(Command::Release { node: holder.clone(), slot, token, reason: EndReason::Unhealthy });
     let report = Command::Report { node: outsider.clone(), stamp: Stamp::default(), condition: Default::default() };
