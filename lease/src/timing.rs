@@ -18,6 +18,7 @@ const TERM_AFTER: u32 = 720;
 const KILL_AFTER: u32 = 770;
 const DEAD_AFTER: u32 = 800;
 const CLAIM_WITHIN: u32 = 100;
+const OVERDUE_AFTER: u32 = 100;
 const OFFLINE_AFTER: u32 = 200;
 const FREEZE_GRACE: u32 = 100;
 const HEARTBEAT_EVERY: u32 = 30;
@@ -117,6 +118,11 @@ impl Timing {
     /// How long a grant waits for its first renewal.
     pub fn claim_within(self) -> Duration {
         self.part(CLAIM_WITHIN)
+    }
+
+    /// A node silent for this long has missed two pings.
+    pub fn overdue_after(self) -> Duration {
+        self.min(Self::DEFAULT).part(OVERDUE_AFTER)
     }
 
     /// A node silent for this long is passed over. Long leases do not make the status slow to notice.

@@ -38,7 +38,7 @@ impl Tenure<'_> {
 
     async fn planned_stop(&self) -> EndReason {
         let Placement { agent, policy, id, .. } = self.placement;
-        let mut changes = policy.state.changes();
+        let mut news = agent.news(&policy.state);
         let mut stopping = agent.stopping.subscribe();
         loop {
             if *stopping.borrow_and_update() == Some(Stop::HostShutdown) {
@@ -51,13 +51,7 @@ impl Tenure<'_> {
             if let Some(reason) = reason.flatten() {
                 return reason;
             }
-            tokio::select! {
-                biased;
-                () = changes.next() => {}
-                _ = stopping.changed() => {}
-                // A successor can come online without an entry.
-                () = tokio::time::sleep(self.placement.timing().ttl()) => {}
-            }
+            tokio::select! { biased; () = news.next() => {} _ = stopping.changed() => {} }
         }
     }
 

@@ -8,11 +8,12 @@ use tenure_lease::succession::{Situation, protected_for};
 use tenure_lease::voters::{self, Choice, Prospect};
 use tenure_lease::{Command, Config, GroupId, Moment, NodeId, NodeRef, PolicyState, Preparation, Timing};
 
+use super::news::News;
 use super::{Agent, PolicyGroup, Question};
 use crate::catalog::{self, Catalog};
-use crate::group::{Instance, Members, Outcome, Replica, State};
+use crate::group::{Instance, Members, Outcome, Step};
 
-const REVIEW_MEMBERS_EVERY: Duration = Duration::from_millis(500);
+const RETRY_MEMBERS_EVERY: Duration = Duration::from_millis(500);
 
 impl Agent {
     pub(super) async fn lead_catalog(&self, instance: Instance) {
@@ -23,7 +24,8 @@ impl Agent {
                 Some(Members { voters: voters::for_catalog(&prospects).into_iter().collect(), all })
             })
         };
-        tokio::join!(keep_members(&instance, &self.catalog.state, wanted), instance.place_leadership(|| None));
+        let news = self.news(&self.catalog.state);
+        tokio::join!(keep_members(&instance, news, wanted), instance.place_leadership(|| None));
     }
 
     pub(super) async fn lead_policy(&self, policy: &PolicyGroup, instance: Instance) {
@@ -36,7 +38,7 @@ impl Agent {
         };
         tokio::join!(
             self.pass_slots_on(policy, &instance),
-            keep_members(&instance, &policy.state, wanted),
+            keep_members(&instance, self.news(&policy.state), wanted),
             instance.place_leadership(holder),
             self.follow_replaced_nodes(policy, &instance),
             self.finish_deletion(policy),
@@ -53,7 +55,7 @@ impl Agent {
     }
 
     async fn pass_slots_on(&self, policy: &PolicyGroup, instance: &Instance) {
-        let mut changes = policy.state.changes();
+        let mut news = self.news(&policy.state);
         let (clock, timing) = (&self.node.clock, instance.timing);
         let mut offers = BTreeMap::new();
         loop {
@@ -68,12 +70,15 @@ impl Agent {
                         since = *offers.entry((slot, state.changed)).or_insert(now);
                     }
                     let free_at = since + protected_for(state, situation.config.timing());
-                    // A free slot is looked at again and again, because a node can come online without an entry.
-                    look_again = look_again.min(if now < free_at { free_at } else { now + timing.retry_every() });
-                    if now < free_at { None } else { situation.pass_on(slot, state) }
+                    if now < free_at {
+                        look_again = look_again.min(free_at);
+                        return None;
+                    }
+                    situation.pass_on(slot, state)
                 })
             });
             if let Some(command) = command.flatten() {
+                look_again = look_again.min(now + timing.retry_every());
                 let description = command.to_string();
                 let outcome =
                     tokio::time::timeout(timing.renew_every(), instance.propose(self.proposal(command))).await;
@@ -83,7 +88,7 @@ impl Agent {
             }
             tokio::select! {
                 biased;
-                () = changes.next() => {}
+                () = news.next() => {}
                 () = clock.sleep_until(look_again) => {}
             }
         }
@@ -161,11 +166,12 @@ impl Agent {
                 actor: format!("node {}", self.me()),
             })
         };
+        let mut news = self.news(&policy.state);
         loop {
             if let Some(command) = policy.state.read(|state| update(state.config()?)) {
                 instance.propose(self.proposal(command)).await;
             }
-            tokio::time::sleep(2 * REVIEW_MEMBERS_EVERY).await;
+            news.next().await;
         }
     }
 
@@ -176,15 +182,16 @@ impl Agent {
     }
 }
 
-async fn keep_members<S: State>(instance: &Instance, state: &Replica<S>, wanted: impl Fn() -> Option<Members>) {
-    let mut changes = state.changes();
+async fn keep_members<S>(instance: &Instance, mut news: News<S>, wanted: impl Fn() -> Option<Members>) {
     loop {
-        let changed = match wanted().filter(|wanted| !wanted.voters.is_empty()) {
+        let step = match wanted().filter(|wanted| !wanted.voters.is_empty()) {
             Some(wanted) => instance.step_toward(&wanted).await,
-            None => false,
+            None => Step::Arrived,
         };
-        if !changed {
-            _ = tokio::time::timeout(REVIEW_MEMBERS_EVERY, changes.next()).await;
+        match step {
+            Step::Taken => {}
+            Step::Blocked => _ = tokio::time::timeout(RETRY_MEMBERS_EVERY, news.next()).await,
+            Step::Arrived => news.next().await,
         }
     }
 }

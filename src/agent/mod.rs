@@ -7,6 +7,7 @@ mod admin;
 mod copy;
 mod leader;
 mod members;
+mod news;
 mod placement;
 mod question;
 mod roster;
@@ -118,7 +119,7 @@ impl Agent {
         tokio::select! {
             biased;
             never = self.catalog.run(&[], |instance| self.lead_catalog(instance)) => never,
-            never = self.node.presence.run() => never,
+            never = self.node.presence.run(|| self.standing(self.me().id, Timing::DEFAULT)) => never,
             error = self.follow_catalog() => error,
         }
     }

@@ -138,7 +138,7 @@ impl<'a> Placement<'a> {
 
     async fn keep_prepared(&self) -> ! {
         let following_duty = async {
-            let mut changes = self.policy.state.changes();
+            let mut news = self.agent.news(&self.policy.state);
             // Unknown until it is first looked into, for an earlier run of the agent may have left something.
             let mut may_have_standby = self.policy.state.read(|state| state.condition(self.id.node).is_some());
             loop {
@@ -146,7 +146,7 @@ impl<'a> Placement<'a> {
                 may_have_standby |= matches!(duty, Some((Duty::Prepare, _)));
                 let duty_changed = async {
                     while self.duty() == duty {
-                        _ = tokio::time::timeout(self.timing().offline_after(), changes.next()).await;
+                        news.next().await;
                     }
                 };
                 let work = async {

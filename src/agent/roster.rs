@@ -66,8 +66,13 @@ impl Agent {
         }
         let starting = async {
             let mut changes = self.catalog.state.changes();
+            let mut nodes = Default::default();
             loop {
                 self.start_what_is_new();
+                let now = self.read_catalog(|catalog| catalog.nodes().clone());
+                if std::mem::replace(&mut nodes, now) != nodes {
+                    self.node.presence.announce_change();
+                }
                 changes.next().await;
             }
         };

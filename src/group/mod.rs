@@ -22,8 +22,8 @@ use crate::clock::Clock;
 use crate::peer::{Peers, Presence};
 use network::GroupNetwork;
 pub use network::{RaftCall, RaftReply};
-pub use replica::{Applied, Replica, State};
-pub use steward::Members;
+pub use replica::{Applied, Changes, Replica, State};
+pub use steward::{Members, Step};
 pub use types::{Command, Outcome};
 use types::{Member, Raft, Seeded, Types};
 

@@ -18,10 +18,17 @@ pub struct Members {
     pub all: Vec<NodeRef>,
 }
 
+pub enum Step {
+    Taken,
+    /// A new voter is catching up, or the change was refused.
+    Blocked,
+    Arrived,
+}
+
 impl Instance {
     /// Takes one step toward `wanted`, working from the log alone so that a new leader picks up where the old
-    /// one crashed. True if it changed something.
-    pub async fn step_toward(&self, wanted: &Members) -> bool {
+    /// one crashed.
+    pub async fn step_toward(&self, wanted: &Members) -> Step {
         let stored = self.raft.server_metrics().borrow_watched().membership_config.clone();
         let current = stored.membership();
         let voters: BTreeSet<NodeId> = current.voter_ids().collect();
@@ -43,10 +50,15 @@ impl Instance {
         } else if !surplus.is_empty() {
             ChangeMembers::RemoveNodes(surplus)
         } else {
-            return false;
+            return if voters == wanted.voters { Step::Arrived } else { Step::Blocked };
         };
-        let result = self.raft.change_membership(change, true).await;
-        result.inspect_err(|error| tracing::debug!(group = %self.group, %error, "membership unchanged")).is_ok()
+        match self.raft.change_membership(change, true).await {
+            Ok(_) => Step::Taken,
+            Err(error) => {
+                tracing::debug!(group = %self.group, %error, "membership unchanged");
+                Step::Blocked
+            }
+        }
     }
 
     /// Online, up to date, and able to write.

@@ -12,12 +12,14 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tenure_lease::settings::RuntimeKind;
 use tenure_lease::{Exclusion, Incarnation, Moment, NodeId, Standing, Timing, WallTime};
-use tokio::sync::{Notify, broadcast};
+use tokio::sync::{Notify, broadcast, watch};
 
 use super::{Message, Peers};
 use crate::clock::Clock;
 
 const SLOWEST_REDIAL: Duration = Duration::from_secs(1);
+/// For what changes with time alone, such as how long a witness has been offline.
+const REVIEW_EVERY: Duration = Duration::from_secs(60);
 const TOLERATED_WALL_ERROR: SignedDuration = SignedDuration::from_secs(2);
 
 /// What a node says of itself in each pong.
@@ -50,11 +52,19 @@ struct Peer {
     /// When the last answered ping was sent, and the peer's clock in its pong.
     clocks: Option<(Moment, Moment)>,
     reconnected: Arc<Notify>,
+    /// As last announced, for each timing in use.
+    standings: Vec<Option<Standing>>,
 }
 
 impl Peer {
     fn online(&self, timing: Timing, now: Moment) -> Option<&Vitals> {
         self.vitals.as_ref().filter(|_| now.since(self.heard) < timing.offline_after())
+    }
+
+    /// True if the peer stands differently with any group than when this was last called.
+    fn review(&mut self, timings: &[Timing], now: Moment) -> bool {
+        let standings = timings.iter().map(|&timing| self.online(timing, now).map(Vitals::standing)).collect();
+        std::mem::replace(&mut self.standings, standings) != self.standings
     }
 
     fn needs_dial(&self, pace: Duration, now: Moment) -> bool {
@@ -73,6 +83,8 @@ pub struct Presence {
     /// Cuts the pause between pings short, for a new peer or a faster pace.
     hurry: Notify,
     freezes: broadcast::Sender<Duration>,
+    changes: watch::Sender<()>,
+    pongs: Notify,
 }
 
 /// Keeps the pings fast enough for one group for as long as it lives.
@@ -95,6 +107,8 @@ impl Presence {
             paces: Mutex::default(),
             hurry: Notify::new(),
             freezes: broadcast::Sender::new(16),
+            changes: watch::Sender::default(),
+            pongs: Notify::new(),
         }
     }
 
@@ -107,11 +121,19 @@ impl Presence {
         Pace(self, timing)
     }
 
-    pub async fn run(&self) -> ! {
+    /// Fastest first. Slower ones than the default go by the default.
+    fn timings(&self) -> Vec<Timing> {
+        self.paces.lock().range(..Timing::DEFAULT).map(|(&timing, _)| timing).chain([Timing::DEFAULT]).collect()
+    }
+
+    pub async fn run(&self, own_standing: impl Fn() -> Standing) -> ! {
+        let (mut standing, mut announced) = (own_standing(), self.clock.now());
         loop {
-            let fastest = self.paces.lock().keys().copied().fold(Timing::DEFAULT, Timing::min);
-            let (pace, now) = (fastest.retry_every(), self.clock.now());
+            let timings = self.timings();
+            let (pace, now) = (timings[0].retry_every(), self.clock.now());
+            let mut has_changed = std::mem::replace(&mut standing, own_standing()) != standing;
             for (&id, peer) in self.known.lock().iter_mut() {
+                has_changed |= peer.review(&timings, now);
                 let is_overdue = peer.needs_dial(pace, now);
                 let has_link = self.ping(id, peer, now);
                 let is_first_loss = !has_link && peer.dialled.is_none();
@@ -119,6 +141,10 @@ impl Presence {
                     peer.dialled = Some(now);
                     self.peers.network.dial(id, address);
                 }
+            }
+            if has_changed || now.since(announced) >= REVIEW_EVERY {
+                announced = now;
+                self.announce_change();
             }
             _ = tokio::time::timeout(pace, self.hurry.notified()).await;
         }
@@ -158,6 +184,7 @@ impl Presence {
     }
 
     pub fn pong(&self, from: NodeId, sent: Moment, vitals: Vitals) {
+        let timings = self.timings();
         let lost = self.with_peer(from, |peer, now| {
             // Only within one run of its agent are a peer's readings sure to be from one boot.
             let same_run = peer.vitals.as_ref().is_some_and(|old| old.incarnation == vitals.incarnation);
@@ -172,12 +199,39 @@ impl Presence {
             peer.clocks = Some((sent, vitals.uptime));
             let lost = earlier.map(|(mine, theirs)| lost_time(now.since(mine), vitals.uptime.since(theirs)));
             peer.vitals = Some(vitals);
+            self.changes.send_if_modified(|()| peer.review(&timings, now));
             lost.unwrap_or_default()
         });
+        self.pongs.notify_waiters();
         if !lost.is_zero() {
             // The other peers would each report the same freeze again.
             self.known.lock().iter_mut().filter(|(id, _)| **id != from).for_each(|(_, peer)| peer.clocks = None);
             _ = self.freezes.send(lost);
+        }
+    }
+
+    /// Marked when any node's standing changes, this one's too, and every minute besides.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    pub fn announce_change(&self) {
+        self.changes.send_replace(());
+    }
+
+    /// Whether the peer has answered its last few pings. Stricter than being online.
+    pub fn is_prompt(&self, id: NodeId, timing: Timing) -> bool {
+        let is_recent = |peer: &Peer| self.clock.now().since(peer.heard) < timing.overdue_after();
+        self.known.lock().get(&id).is_some_and(|peer| peer.vitals.is_some() && is_recent(peer))
+    }
+
+    /// Waits for something that only a pong can make true.
+    pub async fn until(&self, holds: impl Fn() -> bool) {
+        while !holds() {
+            let pong = self.pongs.notified();
+            if !holds() {
+                pong.await;
+            }
         }
     }
 
