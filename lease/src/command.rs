@@ -131,6 +131,11 @@ impl Command {
         matches!(self, Self::Configure { .. })
     }
 
+    /// A renewal for `ttl` that claims nothing.
+    pub fn is_plain_renewal(&self, ttl: Duration) -> bool {
+        matches!(self, Self::Renew { renewal, .. } if renewal.claims.is_none() && renewal.ttl == ttl)
+    }
+
     pub fn token(&self) -> Option<Token> {
         match self {
             Self::Renew { renewal: Renewal { token, .. }, .. } | Self::Release { token, .. } => Some(*token),

@@ -91,8 +91,8 @@ impl Holding {
 
     pub fn renewal_due(&self) -> Moment {
         let pace = self.lowering.map_or(self.timing, |(_, lower)| lower);
-        let pause = if self.is_retrying() { pace.retry_every() } else { pace.renew_every() };
-        self.last_sent.map_or_else(Moment::default, |sent| sent + pause)
+        let after = |sent| if self.is_retrying() { sent + pace.retry_every() } else { pace.renewal_after(sent) };
+        self.last_sent.map_or_else(Moment::default, after)
     }
 
     /// When `renewal_due` or `check` next needs attention.

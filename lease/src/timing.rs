@@ -21,10 +21,13 @@ const CLAIM_WITHIN: u32 = 100;
 const OVERDUE_AFTER: u32 = 100;
 const OFFLINE_AFTER: u32 = 200;
 const FREEZE_GRACE: u32 = 100;
-const HEARTBEAT_EVERY: u32 = 30;
-const ELECTION_MIN: u32 = 50;
-const ELECTION_MAX: u32 = 90;
-const PROBE_PHASE: u32 = 250;
+const RENEWAL_GRID: u32 = 10;
+const HEARTBEAT_AFTER: u32 = 115;
+const LEADER_LEASE: u32 = 135;
+const SILENT_LEADER_MISSED_AFTER: u32 = 200;
+const ANSWERING_LEADER_MISSED_AFTER: u32 = 300;
+const CAMPAIGN_TURN: u32 = 25;
+const RELINK_WITHIN: u32 = 60;
 const TOLERATED_BLIP: u32 = 400;
 const SLOWEST_COMMIT: u32 = 20;
 
@@ -32,20 +35,17 @@ const _: () = {
     assert!(TERM_AFTER < KILL_AFTER && KILL_AFTER < DEAD_AFTER);
     // Never two: a holder 10% slow is dead before a voter 10% fast has waited T.
     assert!(DEAD_AFTER * 11 < WHOLE * 9);
-    // Calm: the holder outlasts an election with a failed round...
-    assert!(RENEW_EVERY + 5 * ELECTION_MAX + RETRY_EVERY + SLOWEST_COMMIT < TERM_AFTER);
-    // ...and a blip followed by a redial, a campaign and a retry.
-    assert!(RENEW_EVERY + TOLERATED_BLIP + 2 * RETRY_EVERY + ELECTION_MAX + 2 * SLOWEST_COMMIT < TERM_AFTER);
-    // A leader without a quorum is quiet for one phase and calls again for the next. Even on a fast clock it is still
-    // calling after the longest blip, or one last heartbeat could hold an election off and be followed by silence.
-    assert!(PROBE_PHASE >= 2 * ELECTION_MAX);
-    assert!(
-        (TOLERATED_BLIP + HEARTBEAT_EVERY + 2 * RETRY_EVERY + SLOWEST_COMMIT) * 11
-            < (ELECTION_MAX + 2 * PROBE_PHASE) * 10
-    );
-    // Fast: an election with a failed round is over before the dead leader's lease is.
-    assert!(5 * ELECTION_MAX < WHOLE);
-    assert!(HEARTBEAT_EVERY < ELECTION_MIN && ELECTION_MIN < ELECTION_MAX);
+    // Renewals keep a leader's lease alive, and no follower campaigns while the others still honour it.
+    assert!(RENEW_EVERY < HEARTBEAT_AFTER && HEARTBEAT_AFTER + SLOWEST_COMMIT <= LEADER_LEASE);
+    assert!(LEADER_LEASE * 11 < SILENT_LEADER_MISSED_AFTER * 9);
+    assert!(2 * HEARTBEAT_AFTER < ANSWERING_LEADER_MISSED_AFTER && 2 * RETRY_EVERY < OVERDUE_AFTER);
+    // Calm: the holder outlasts a leader that goes deaf and calls on until it notices, then an election and a retry...
+    const ELECTION: u32 = SILENT_LEADER_MISSED_AFTER + 2 * CAMPAIGN_TURN + 2 * SLOWEST_COMMIT;
+    assert!((RENEW_EVERY + OVERDUE_AFTER + ELECTION + RETRY_EVERY + SLOWEST_COMMIT) * 11 < TERM_AFTER * 9);
+    // ...and a blip followed by new links, a heartbeat and a retry.
+    assert!((RENEW_EVERY + TOLERATED_BLIP + RELINK_WITHIN + RETRY_EVERY + 2 * SLOWEST_COMMIT) * 11 < TERM_AFTER * 10);
+    // Fast: even a second election is over before the dead leader's lease is.
+    assert!(2 * ELECTION < WHOLE);
     // A lost claim or a lost renewal after a freeze gets a second try.
     assert!(RETRY_EVERY + 2 * SLOWEST_COMMIT < CLAIM_WITHIN && RETRY_EVERY + 2 * SLOWEST_COMMIT < FREEZE_GRACE);
 };
@@ -135,21 +135,41 @@ impl Timing {
         self.part(FREEZE_GRACE)
     }
 
-    pub fn heartbeat_every(self) -> Duration {
-        self.part(HEARTBEAT_EVERY)
+    /// Moves a renewal up to one of ten moments in the interval, so that many groups share a packet and a sync.
+    pub fn renewal_after(self, last: Moment) -> Moment {
+        let due = last + self.renew_every();
+        due.minus(Duration::from_nanos((due.uptime().as_nanos() % self.part(RENEWAL_GRID).as_nanos()) as u64))
     }
 
-    pub fn election_min(self) -> Duration {
-        self.part(ELECTION_MIN)
+    /// A leader that has sent nothing for this long sends a heartbeat.
+    pub fn heartbeat_after(self) -> Duration {
+        self.part(HEARTBEAT_AFTER)
     }
 
-    pub fn election_max(self) -> Duration {
-        self.part(ELECTION_MAX)
+    /// For how long after a leader's last call its followers vote for nobody else.
+    pub fn leader_lease(self) -> Duration {
+        self.part(LEADER_LEASE)
     }
 
-    /// A leader that has lost its quorum keeps quiet for this long, so that the others can elect another.
-    pub fn probe_phase(self) -> Duration {
-        self.part(PROBE_PHASE)
+    /// When a follower gives up on its leader. One whose node still answers pings is probably just busy.
+    pub fn leader_missed_after(self, node_answers: bool) -> Duration {
+        self.part(if node_answers { ANSWERING_LEADER_MISSED_AFTER } else { SILENT_LEADER_MISSED_AFTER })
+    }
+
+    /// From one voter's campaign to the next one's.
+    pub fn campaign_turn(self, round_trip: Duration) -> Duration {
+        self.part(CAMPAIGN_TURN).max(2 * round_trip)
+    }
+
+    /// From a voter's campaign to its own next one. Each term without a leader doubles it, so that on a slow disk or
+    /// a busy host an election gets the time to finish.
+    pub fn campaign_round(self, leaderless_terms: u64, round_trip: Duration) -> Duration {
+        self.campaign_turn(round_trip) * (2 << leaderless_terms.min(4))
+    }
+
+    /// From the end of a blip until every link has been redialled.
+    pub fn relink_within(self) -> Duration {
+        self.min(Self::DEFAULT).part(RELINK_WITHIN)
     }
 
     /// The promises of speed and calm hold while commits are faster than this.

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 /// What is kept of applied entries, for followers a little behind. Every busy group pays this.
-const RECENT_BYTES: usize = 32 << 10;
+const RECENT_BYTES: usize = 4 << 10;
 /// What is kept of durable entries that wait to be applied.
 const UNAPPLIED_BYTES: usize = 4 << 20;
 

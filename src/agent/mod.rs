@@ -150,13 +150,9 @@ impl Agent {
 
     fn own_vitals(&self) -> Vitals {
         Vitals {
-            incarnation: self.node.peers.incarnation,
-            uptime: self.node.clock.now(),
-            wall: self.node.clock.wall(),
             runtimes: self.runtimes.keys().copied().collect(),
             watchdog_missing: !self.runtimes.is_empty() && self.watchdog_is_lost(),
-            disk_stall: self.node.store.write_stall(),
-            unreachable: self.node.presence.peers(false),
+            ..self.node.vitals()
         }
     }
 

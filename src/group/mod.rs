@@ -2,6 +2,7 @@
 
 mod inspect;
 mod network;
+mod pacemaker;
 mod replica;
 mod steward;
 mod types;
@@ -12,22 +13,25 @@ use std::time::Duration;
 
 use anyhow::Context;
 use openraft::async_runtime::WatchReceiver;
-use openraft::{Config, ReadPolicy, ServerState, SnapshotPolicy};
-use parking_lot::Mutex;
-use tenure_lease::{GroupId, Moment, NodeId, NodeRef, Timing};
+use openraft::{Config, Instant, ReadPolicy, ServerState, SnapshotPolicy};
+use tenure_lease::{GroupId, NodeId, NodeRef, Timing};
 use tenure_raft_store::{LogStore, Store};
 use tokio::sync::watch;
 
 use crate::clock::Clock;
-use crate::peer::{Peers, Presence};
+use crate::peer::{Peers, Presence, Vitals};
 use network::GroupNetwork;
 pub use network::{RaftCall, RaftReply};
+use pacemaker::Pacemaker;
 pub use replica::{Applied, Changes, Replica, State};
 pub use steward::{Members, Step};
 pub use types::{Command, Outcome};
 use types::{Member, Raft, Seeded, Types};
 
-const SNAPSHOT_EVERY: u64 = 2000;
+/// A restart replays up to this many entries of every group.
+const SNAPSHOT_EVERY: u64 = 250;
+/// Each purge leaves a range tombstone, which slows reads.
+const PURGE_EVERY: u64 = 2000;
 /// About an hour of renewals at the default ttl, for `tenure raft log` and for voters that were away.
 const ENTRIES_KEPT: u64 = 8000;
 
@@ -40,6 +44,21 @@ pub struct Services {
     pub presence: Presence,
 }
 
+impl Services {
+    /// Of a node that only votes.
+    pub fn vitals(&self) -> Vitals {
+        Vitals {
+            incarnation: self.peers.incarnation,
+            uptime: self.clock.now(),
+            wall: self.clock.wall(),
+            runtimes: Vec::new(),
+            watchdog_missing: false,
+            disk_stall: self.store.write_stall(),
+            unreachable: self.presence.peers(false),
+        }
+    }
+}
+
 /// A running Raft instance. It can stop at any time, and its calls then fail.
 #[derive(Clone)]
 pub struct Instance {
@@ -48,8 +67,7 @@ pub struct Instance {
     raft: Raft,
     log: LogStore<Types>,
     pub timing: Timing,
-    /// Until when the vote that follows a granted pre-vote is waited for.
-    vote_due: Arc<Mutex<Moment>>,
+    pacemaker: Arc<Pacemaker>,
 }
 
 pub struct Group<S> {
@@ -114,12 +132,14 @@ impl<S: State> Group<S> {
     async fn start(&self, timing: Timing) -> anyhow::Result<Instance> {
         let (services, group) = (self.services.clone(), self.id);
         let (log, machine) = services.store.open_group(group.0, self.state.clone()).await?;
-        let network = GroupNetwork { services: services.clone(), group, timing };
+        let pacemaker = Arc::new(Pacemaker::new(services.clone(), timing));
+        let network = GroupNetwork { services: services.clone(), group, timing, pacemaker: pacemaker.clone() };
         let config = Arc::new(raft_config(group, timing).validate()?);
         // Only has to differ between nodes and between starts.
         let seed = services.clock.now().uptime().as_nanos() as u64 ^ (services.me.id.0 << 48) ^ (group.0 << 32);
         let raft = Seeded::scope(seed, Raft::new(services.me.id, config, network, log.clone(), machine)).await?;
-        Ok(Instance { services, group, raft, log, timing, vote_due: Arc::default() })
+        pacemaker.attach(&raft);
+        Ok(Instance { services, group, raft, log, timing, pacemaker })
     }
 
     async fn serve<Lead: Future<Output = ()>>(
@@ -132,14 +152,19 @@ impl<S: State> Group<S> {
         self.instance.send_replace(Some(instance.clone()));
         let leading = async {
             instance.found(founders).await;
-            if instance.voters() == std::slice::from_ref(&self.services.me) {
-                _ = instance.raft.trigger().elect(false).await;
-            }
-            while instance.until_leading(true).await {
+            let Instance { raft, pacemaker, .. } = &instance;
+            loop {
+                raft.runtime_config().elect(false);
+                tokio::select! {
+                    biased;
+                    is_running = instance.until_leading(true) => if !is_running { break },
+                    never = pacemaker.campaign(raft, |node| self.state.read(|state| state.rank(node))) => never,
+                }
                 tracing::debug!(group = %self.id, "leading");
                 tokio::select! {
                     biased;
                     _ = instance.until_leading(false) => {}
+                    never = pacemaker.beat(raft) => never,
                     _ = async { lead(instance.clone()).await; std::future::pending::<()>().await } => {}
                 }
             }
@@ -203,33 +228,30 @@ impl Instance {
     }
 
     pub async fn serve(&self, call: RaftCall) -> Option<RaftReply> {
-        // A leader that is back from a blip and a follower that has given up on it can spoil each other's turn:
-        // the candidate wins its pre-vote, a heartbeat makes the voters refuse the real vote, and the new term
-        // deposes the leader all the same. So a leader grants no pre-vote, and whoever grants one keeps heartbeats
-        // waiting until the vote has had time to come.
-        match call {
-            RaftCall::PreVote(_) if self.raft.server_metrics().borrow_watched().state == ServerState::Leader => {
-                return None;
-            }
-            RaftCall::Append(_) => {
-                let (clock, vote_due) = (&self.services.clock, *self.vote_due.lock());
-                if clock.now() < vote_due {
-                    clock.sleep_until(vote_due).await;
-                }
-            }
-            _ => {}
+        let (speaker, is_vote) = (call.speaker(), matches!(call, RaftCall::Vote(_)));
+        // At its arrival, for the reply may wait on a stalled disk.
+        if call.is_from_leader() && self.leader().is_none_or(|leader| leader == speaker) {
+            self.pacemaker.note_contact();
         }
-        let is_pre_vote = matches!(call, RaftCall::PreVote(_));
         let reply = call.serve(&self.raft).await?;
-        if let RaftReply::Vote(response) = &reply {
-            let wait = if is_pre_vote && response.vote_granted { self.timing.slowest_commit() } else { Duration::ZERO };
-            *self.vote_due.lock() = self.services.clock.now() + wait;
+        match &reply {
+            RaftReply::Vote(response) if is_vote && response.vote_granted => self.pacemaker.note_ballot(),
+            RaftReply::Append(Ok(_)) => self.pacemaker.note_contact(),
+            _ => {}
         }
         Some(reply)
     }
 
     /// `None` says nothing of whether the command will be committed. It has no timeout of its own.
     pub async fn propose(&self, command: Command) -> Option<Outcome> {
+        let is_lapsed = self.raft.metrics().borrow_watched().last_quorum_acked.is_none_or(|acked| {
+            acked.into_inner().elapsed() + self.timing.slowest_commit() / 4 >= self.timing.leader_lease()
+        });
+        // openraft takes no writes from a leader that has not heard from a majority of late.
+        if is_lapsed && !self.confirm_leadership().await {
+            return None;
+        }
+        self.pacemaker.note_contact();
         self.raft.client_write(command).await.ok()?.data
     }
 
@@ -247,17 +269,21 @@ fn raft_config(group: GroupId, timing: Timing) -> Config {
     let millis = |span: Duration| span.as_millis() as u64;
     Config {
         cluster_name: group.to_string(),
-        heartbeat_interval: millis(timing.heartbeat_every()),
-        election_timeout_min: millis(timing.election_min()),
-        election_timeout_max: millis(timing.election_max()),
-        // Without these two, a node that is cut off from only some voters deposes or blocks a working leader.
+        // The pacemaker takes the place of both timers.
+        enable_tick: false,
+        enable_elect: false,
+        // How long a heartbeat may take.
+        heartbeat_interval: millis(timing.renew_every()),
+        election_timeout_min: millis(timing.heartbeat_after()),
+        election_timeout_max: millis(timing.leader_lease()),
+        // Without it, a node that is cut off from only some voters deposes a working leader.
         enable_pre_vote: Some(true),
-        quorum_loss_probe_interval: Some(millis(timing.probe_phase())),
         // So does a former leader that campaigns as it starts, for it skips the pre-vote.
         enable_leader_restore: Some(false),
         install_snapshot_timeout: 60_000,
         snapshot_policy: SnapshotPolicy::LogsSinceLast(SNAPSHOT_EVERY),
         max_in_snapshot_log_to_keep: ENTRIES_KEPT,
+        purge_batch_size: PURGE_EVERY,
         ..Config::default()
     }
 }

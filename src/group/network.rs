@@ -3,8 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt};
 use openraft::errors::{NetworkError, RPCError, ReplicationClosed, StreamingError, Unreachable};
-use openraft::network::{Backoff, RPCOption};
+use openraft::network::{Backoff, RPCOption, stream_append_sequential};
 use openraft::raft::{
     AppendEntriesRequest, AppendResult, SnapshotResponse, StreamAppendResult, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
@@ -15,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use tenure_lease::{GroupId, NodeId, Timing};
 
 use super::Services;
+use super::pacemaker::Pacemaker;
 use super::types::{Command, Member, Raft, Types};
 use crate::peer::{CallError, Reply, Request};
 
@@ -50,6 +54,10 @@ impl RaftCall {
         vote.leader_id.node_id
     }
 
+    pub(super) fn is_from_leader(&self) -> bool {
+        matches!(self, Self::Append(_) | Self::Snapshot(..))
+    }
+
     /// Raft would not ask for a vote again. And a large call may itself be what held the pings up and had the link
     /// replaced, so that repeating it would go on for ever.
     fn is_cheap_to_repeat(&self) -> bool {
@@ -78,6 +86,7 @@ pub struct GroupNetwork {
     pub services: Arc<Services>,
     pub group: GroupId,
     pub timing: Timing,
+    pub pacemaker: Arc<Pacemaker>,
 }
 
 impl RaftNetworkFactory<Types> for GroupNetwork {
@@ -97,7 +106,10 @@ pub struct Client {
 
 impl Client {
     async fn call<T>(&mut self, call: RaftCall, pick: fn(RaftReply) -> Option<T>) -> Result<T, RPCError<Types>> {
-        let GroupNetwork { services, group, timing } = &self.network;
+        let GroupNetwork { services, group, timing, pacemaker } = &self.network;
+        if call.is_from_leader() && !pacemaker.until_audible(self.target).await {
+            return Err(Unreachable::new(&AnyError::error("the node or the majority does not answer")).into());
+        }
         let on_the_wire = 2 * services.presence.round_trip(self.target);
         let timeout = self.patience + on_the_wire;
         let reconnections = services.presence.reconnections(self.target);
@@ -128,6 +140,32 @@ impl Client {
     }
 }
 
+/// Leaves out the notices that tell a follower only that a routine renewal is committed. They would double the
+/// traffic, nobody waits for them, and the next call carries the same news.
+fn without_routine_notices(
+    requests: impl Stream<Item = AppendEntriesRequest<Types>> + Unpin,
+    timing: Timing,
+) -> impl Stream<Item = AppendEntriesRequest<Types>> + Unpin {
+    let is_routine = move |entry: &EntryOf<Types>| {
+        matches!(&entry.payload, EntryPayload::Normal(Command::Policy(proposal))
+            if proposal.command.is_plain_renewal(timing.ttl()))
+    };
+    // The last entry whose commit is worth a notice, and the last commit that was sent.
+    let (mut awaited, mut told) = (None, None);
+    let mut is_first = true;
+    requests.filter(move |request| {
+        // A heartbeat is a stream of one. And what came before the stream is unknown.
+        let must_send = std::mem::take(&mut is_first);
+        let notable = request.entries.iter().rfind(|entry| !is_routine(entry)).map(|entry| entry.log_id);
+        awaited = notable.or(if must_send { request.prev_log_id } else { awaited });
+        let sends = must_send || !request.entries.is_empty() || told < awaited;
+        if sends {
+            told = request.leader_commit;
+        }
+        std::future::ready(sends)
+    })
+}
+
 fn vote_reply(reply: RaftReply) -> Option<VoteResponse<Types>> {
     if let RaftReply::Vote(response) = reply { Some(response) } else { None }
 }
@@ -142,6 +180,18 @@ impl RaftNetworkV2<Types> for Client {
     ) -> Result<AppendResult<Types>, RPCError<Types>> {
         let pick = |reply| if let RaftReply::Append(result) = reply { Some(result.map_err(Into::into)) } else { None };
         self.call(RaftCall::Append(request), pick).await
+    }
+
+    fn stream_append<'s, S>(
+        &'s mut self,
+        requests: S,
+        option: RPCOption,
+    ) -> BoxFuture<'s, Result<BoxStream<'s, Result<AppendResult<Types>, RPCError<Types>>>, RPCError<Types>>>
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+    {
+        let requests = without_routine_notices(requests, self.network.timing);
+        stream_append_sequential(self, requests, option)
     }
 
     async fn vote(
@@ -159,7 +209,7 @@ impl RaftNetworkV2<Types> for Client {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.patience = self.network.timing.election_max();
+        self.patience = self.network.timing.leader_lease();
         self.call(RaftCall::PreVote(request), vote_reply).await
     }
 

@@ -10,7 +10,7 @@ use openraft::type_config::alias::LogIdOf;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tenure_lease::{Arrivals, EntryId, Moment, PolicyState, Timing};
+use tenure_lease::{Arrivals, EntryId, Moment, NodeId, PolicyState, Timing};
 use tenure_raft_store::Machine;
 use tokio::sync::watch;
 
@@ -26,6 +26,8 @@ pub trait State: Default + Serialize + DeserializeOwned + Send + Sync + 'static 
     /// The entries whose arrival still matters.
     fn timed_entries(&self) -> impl Iterator<Item = EntryId>;
     fn timing(&self) -> Option<Timing>;
+    /// Voters with a lower rank campaign first.
+    fn rank(&self, node: NodeId) -> usize;
 }
 
 #[derive(Default, Serialize, Deserialize, derive_more::Deref)]
@@ -139,6 +141,13 @@ impl State for PolicyState {
     fn timing(&self) -> Option<Timing> {
         self.raft_timing()
     }
+
+    /// Leadership would move to a holder anyway, or to whoever is about to be one.
+    fn rank(&self, node: NodeId) -> usize {
+        let holders = self.leases().map(|(_, lease)| &lease.node);
+        let candidates = self.config().into_iter().flat_map(|config| &config.candidates);
+        holders.chain(candidates).position(|other| other.id == node).unwrap_or(usize::MAX)
+    }
 }
 
 impl State for Catalog {
@@ -157,5 +166,9 @@ impl State for Catalog {
 
     fn timing(&self) -> Option<Timing> {
         None
+    }
+
+    fn rank(&self, _: NodeId) -> usize {
+        0
     }
 }

@@ -94,6 +94,8 @@ impl Instance {
             let stand_ins = voters.iter().copied().filter(|&node| is_stalled && node != me);
             if let Some(next) = preferred.into_iter().chain(stand_ins).find(|&node| self.could_lead(node, &voters)) {
                 tracing::info!(group = %self.group, to = %next, is_stalled, "handing leadership over");
+                // Only openraft's own timer gets a leader out of a transfer that fails.
+                self.raft.runtime_config().elect(true);
                 _ = self.raft.trigger().transfer_leader(next).await;
                 // A transfer that fails costs an election, so do not try again within one lease.
                 tokio::time::sleep(self.timing.ttl()).await;

@@ -96,7 +96,7 @@ impl Host {
 
     /// From now on, an allocation that takes the agent more than `bytes` beyond its present size aborts it.
     pub fn cap_agent_growth(&self, bytes: u64) {
-        let pid = self.agent.get().pid();
+        let pid = self.agent_pid();
         let status = fs::read_to_string(format!("/proc/{pid}/status")).expect("the agent runs");
         let size =
             status.lines().find_map(|line| line.strip_prefix("VmData:")?.strip_suffix("kB")?.trim().parse().ok());
@@ -118,15 +118,27 @@ impl Host {
         self.planted_watchdog.set(watchdog);
     }
 
-    /// Signals the watchdog that the agent started, which is looked for among this host's processes only.
+    pub fn agent_pid(&self) -> Pid {
+        self.agent.get().pid()
+    }
+
+    /// Of the watchdog that the agent started, which is looked for among this host's processes only.
+    #[track_caller]
+    pub fn watchdog_pid(&self) -> Pid {
+        let found = self.cgroup.processes().into_iter().find(|&pid| self.is_watchdog(pid));
+        found.unwrap_or_else(|| panic!("no watchdog runs on {}", self.name()))
+    }
+
+    fn is_watchdog(&self, pid: Pid) -> bool {
+        let arguments = format!("tenure-watchdog\0--data-dir\0{}\0", self.data_dir().display());
+        fs::read_to_string(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.contains(&arguments))
+    }
+
     #[track_caller]
     pub fn signal_watchdog(&self, signal: Signal) {
         self.note(&format!("the watchdog gets {signal:?}"));
-        let arguments = format!("tenure-watchdog\0--data-dir\0{}\0", self.data_dir().display());
-        let is_watchdog =
-            |pid: Pid| fs::read_to_string(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.contains(&arguments));
-        let signalled = self.cgroup.processes().into_iter().any(|pid| signal_if(pid, signal, || is_watchdog(pid)));
-        assert!(signalled, "no watchdog runs on {}", self.name());
+        let pid = self.watchdog_pid();
+        assert!(signal_if(pid, signal, || self.is_watchdog(pid)), "the watchdog on {} has gone", self.name());
     }
 
     pub fn apply_text(&self, policy: &str) -> Outcome {

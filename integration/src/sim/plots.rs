@@ -23,6 +23,8 @@ pub enum Plot {
     Thaw,
     /// The holder is lost, and the next candidate's dockerd hangs, so that a third has to step in.
     HungSuccessor,
+    /// The holder commits a restart grace, and a blackout keeps the news from the next leader for longer than a ttl.
+    LostNews,
 }
 
 /// A bystander is any node but the holder. What is brief lasts up to 0.4 T.
@@ -62,6 +64,7 @@ impl Plot {
             8 => Self::Takeover,
             _ if seed % 20 == 9 => Self::Takeover,
             _ if seed % 200 == 19 => Self::HungSuccessor,
+            _ if seed % 200 == 39 => Self::LostNews,
             _ => Self::Thaw,
         }
     }
@@ -76,6 +79,7 @@ impl Plot {
             Self::Takeover => takeover(world, first),
             Self::Thaw => thaw(world, first),
             Self::HungSuccessor => hung_successor(world, first),
+            Self::LostNews => lost_news(world, first),
         }
     }
 }
@@ -250,4 +254,14 @@ fn hung_successor(world: &mut World, old: Sighting) -> Result<(), Violation> {
     // The hung request is now carried out, and must start nothing.
     world.heal();
     world.wait(T / 2)
+}
+
+fn lost_news(world: &mut World, old: Sighting) -> Result<(), Violation> {
+    world.inject(Fault::RestartAgent(old.host), 3 * T);
+    let head_start = world.rng.random_range(1..5);
+    world.wait(head_start)?;
+    world.inject(Fault::Blackout, 5 * T / 4);
+    world.wait(2 * T)?;
+    world.heal();
+    recover(world)
 }

@@ -48,6 +48,8 @@ impl Voter {
                 let reply = self.group.started().await.serve(call).await;
                 peers.send(from, &Message::Reply(id, reply.map_or(Reply::Cannot, Reply::Raft)));
             }
+            Message::Ping(run, sent) => _ = peers.send(from, &Message::Pong(run, sent, self.services.vitals())),
+            Message::Pong(_, sent, vitals) => self.services.presence.pong(from, sent, vitals),
             other => unreachable!("a group sends only Raft calls, not {other:?}"),
         }
     }
@@ -68,7 +70,11 @@ pub fn start(dir: &Path, timing: Timing) -> Result<[Arc<Voter>; 3]> {
     let voters = [a?, b?, c?];
     for voter in wired.get_or_init(|| voters.clone()).clone() {
         let founders = nodes.clone();
-        tokio::spawn(async move { voter.group.run(&founders, |_| async {}).await });
+        let others = founders.iter().filter(|node| **node != voter.services.me);
+        others.for_each(|node| voter.services.presence.introduce(node.id, &node.name));
+        tokio::spawn(async move {
+            tokio::join!(voter.group.run(&founders, |_| async {}), voter.services.presence.run(|| Ok(Incarnation(1))))
+        });
     }
     Ok(voters)
 }
