@@ -21,7 +21,7 @@ const CLAIM_WITHIN: u32 = 100;
 const OVERDUE_AFTER: u32 = 100;
 const OFFLINE_AFTER: u32 = 200;
 const FREEZE_GRACE: u32 = 100;
-const RENEWAL_GRID: u32 = 10;
+const RENEWAL_GRID: u32 = 25;
 const HEARTBEAT_AFTER: u32 = 115;
 const LEADER_LEASE: u32 = 135;
 const SILENT_LEADER_MISSED_AFTER: u32 = 200;
@@ -135,7 +135,7 @@ impl Timing {
         self.part(FREEZE_GRACE)
     }
 
-    /// Moves a renewal up to one of ten moments in the interval, so that many groups share a packet and a sync.
+    /// Moves a renewal up to one of four moments in the interval, so that many groups share a packet and a sync.
     pub fn renewal_after(self, last: Moment) -> Moment {
         let due = last + self.renew_every();
         due.minus(Duration::from_nanos((due.uptime().as_nanos() % self.part(RENEWAL_GRID).as_nanos()) as u64))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tenure_lease::{GroupId, PlacementId, Timing, Token};
-use tokio::task::JoinHandle;
+use tokio::task::JoinSet;
 
 use super::placement::Placement;
 use super::{Agent, PolicyGroup};
@@ -16,7 +16,7 @@ pub(super) const REPAIR_EVERY: Duration = Duration::from_secs(15);
 
 pub(super) struct Running {
     group: Arc<PolicyGroup>,
-    task: JoinHandle<()>,
+    tasks: JoinSet<()>,
 }
 
 impl Agent {
@@ -40,16 +40,15 @@ impl Agent {
         let founders = record.map(|record| record.first_voters).unwrap_or_default();
         let group = Arc::new(Group::new(&self.node, id, first_timing));
 
+        // Two tasks, so that neither is polled whenever the other wakes.
+        let mut tasks = JoinSet::new();
         let (agent, policy) = (self.clone(), group.clone());
-        let task = tokio::spawn(async move {
-            let placement = Placement::new(&agent, &policy);
-            tokio::select! {
-                biased;
-                never = placement.run() => never,
-                never = policy.run(&founders, |instance| agent.lead_policy(&policy, instance)) => never,
-            }
-        });
-        policies.insert(id, Running { group: group.clone(), task });
+        tasks.spawn(async move { Placement::new(&agent, &policy).run().await });
+        let (agent, policy) = (self.clone(), group.clone());
+        tasks.spawn(
+            async move { policy.run(&founders, |instance| Box::pin(agent.lead_policy(&policy, instance))).await },
+        );
+        policies.insert(id, Running { group: group.clone(), tasks });
         Some(group)
     }
 
@@ -105,9 +104,8 @@ impl Agent {
             let is_dropped = |id| self.catalog.state.read(|catalog| catalog.is_dropped(id));
             self.detours.lock().retain(|&id, _| !is_dropped(id));
             let dropped: Vec<_> = self.policies.lock().extract_if(.., |&id, _| is_dropped(id)).collect();
-            for (id, Running { group, task }) in dropped {
-                task.abort();
-                _ = task.await;
+            for (id, Running { group, mut tasks }) in dropped {
+                tasks.shutdown().await;
                 if let Err(error) = group.stop().await {
                     tracing::warn!(group = %id, %error, "a deleted policy's group did not stop cleanly");
                 }

@@ -56,17 +56,18 @@ impl Agent {
                     // Being called is how a node learns that it has been added to a group.
                     _ => self.ensure_policy(group, timing)?.started().await,
                 };
-                if self.is_outsider(from, group, &instance).await {
+                // Boxed, like the questions below, to keep the task of an ordinary call small.
+                if !instance.has_member(from) && Box::pin(self.is_outsider(from, group, &instance)).await {
                     tracing::warn!(%from, %group, "refused a Raft call from a node that is not in the group");
                     return None;
                 }
                 instance.serve(call).await.map(Reply::Raft)
             }
             Request::Ask(group, question) if may_ask(from, &question) => {
-                self.answer_or_forward(group, question).await.map(Reply::Answer)
+                Box::pin(self.answer_or_forward(group, question)).await.map(Reply::Answer)
             }
             Request::Forwarded(group, question) if self.may_forward(from, group, &question) => {
-                self.answer(group, question).await.map(Reply::Answer)
+                Box::pin(self.answer(group, question)).await.map(Reply::Answer)
             }
             _ => None,
         }
@@ -75,7 +76,7 @@ impl Agent {
     /// A replica that lags must obey a leader, and vote for a candidate, that it has never heard of. So it takes a
     /// leader with a quorum to say that a node is not in the group.
     async fn is_outsider(&self, node: NodeId, group: GroupId, instance: &Instance) -> bool {
-        if instance.has_member(node) || instance.leader().is_none_or(|leader| leader == node) {
+        if instance.leader().is_none_or(|leader| leader == node) {
             return false;
         }
         let question = Question::Fresh(Query::HasMember(node));
@@ -104,10 +105,10 @@ impl Agent {
         match question {
             Question::Propose(command) => instance.propose(command).await.map(Answer::Outcome),
             Question::Fresh(query) if instance.confirm_leadership().await => {
-                self.read(&instance, group, query, false).await
+                Box::pin(self.read(&instance, group, query, false)).await
             }
             Question::Fresh(_) => None,
-            Question::Stale(query) => self.read(&instance, group, query, true).await,
+            Question::Stale(query) => Box::pin(self.read(&instance, group, query, true)).await,
         }
     }
 

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use openraft::async_runtime::WatchReceiver;
+use openraft::type_config::alias::VoteOf;
 use openraft::{Config, Instant, ReadPolicy, ServerState, SnapshotPolicy};
 use tenure_lease::{GroupId, NodeId, NodeRef, Timing};
 use tenure_raft_store::{LogStore, Store};
@@ -204,6 +205,13 @@ impl Instance {
 
     /// False if Raft stopped instead.
     async fn until_leading(&self, leading: bool) -> bool {
+        // A follower's metrics change with every entry, and its vote does not.
+        let is_elected = |vote: &VoteOf<Types>| vote.committed && vote.leader_id.node_id == self.services.me.id;
+        if leading
+            && self.raft.watch_vote_progress().wait_until(|vote| vote.as_ref().is_some_and(is_elected)).await.is_err()
+        {
+            return false;
+        }
         let mut metrics = self.raft.server_metrics();
         while (metrics.borrow_watched().state == ServerState::Leader) != leading {
             if metrics.changed().await.is_err() {

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use tenure_lease::{Deadline, PlacementId, Token};
+use tenure_lease::{Deadline, Moment, PlacementId, Token};
 use tenure_watchdog::rules::{Holding, Record, Verdict};
-use tenure_watchdog::{Cgroup, Found, Gate, NodeCgroup, Placement, RunDir, now, unless_missing};
+use tenure_watchdog::{BEAT_EVERY, Cgroup, Found, Gate, NodeCgroup, Placement, RunDir, now, unless_missing};
 use tokio::net::unix::pipe::Receiver;
 use tokio::time::{sleep, timeout};
 
@@ -25,6 +25,8 @@ pub(super) struct HostGuard {
     /// `None` where there is no cgroup to be had.
     cgroup: Option<NodeCgroup>,
     turns: Mutex<HashMap<PlacementId, Arc<Mutex<Memory>>>>,
+    /// The watchdog's last sign of life that was read.
+    sign_of_life: Mutex<Option<Moment>>,
     _agent_lock: File,
 }
 
@@ -51,7 +53,13 @@ fn pauses() -> impl Iterator<Item = Duration> {
 
 impl HostGuard {
     pub fn new(run_dir: RunDir, cgroup: Option<NodeCgroup>) -> io::Result<Self> {
-        Ok(Self { _agent_lock: run_dir.lock_as_agent()?, run_dir, cgroup, turns: Mutex::default() })
+        Ok(Self {
+            _agent_lock: run_dir.lock_as_agent()?,
+            run_dir,
+            cgroup,
+            turns: Mutex::default(),
+            sign_of_life: Mutex::default(),
+        })
     }
 
     /// Runs one change to a placement at a time. Only this agent's tasks take turns: never the watchdog.
@@ -110,8 +118,13 @@ impl HostGuard {
         Err(RuntimeError::Refused(format!("the gate is not open for token {token}")))
     }
 
-    fn record_holding(placement: &Placement, memory: &mut Memory, holding: Holding) -> Result<(), GuardError> {
-        let (before, status) = (placement.record()?, placement.status()?);
+    fn record_holding(
+        placement: &Placement,
+        memory: &mut Memory,
+        before: Record,
+        holding: Holding,
+    ) -> Result<(), GuardError> {
+        let status = placement.status()?;
         let deadline_of = |armed: Option<Holding>| Some(armed.filter(|armed| armed.token == holding.token)?.deadline);
         let (earlier, told) = (deadline_of(before.armed), deadline_of(memory.told.take()));
         if let Some(after) = before.arming(holding, &status, now()) {
@@ -184,7 +197,13 @@ impl Drop for LentLeaseDir<'_> {
 #[async_trait]
 impl Guard for HostGuard {
     fn watchdog_silence(&self) -> Duration {
-        self.run_dir.last_sign_of_life().map_or(Duration::MAX, |sign| now().since(sign))
+        let silence = |sign: Option<Moment>| sign.map_or(Duration::MAX, |sign| now().since(sign));
+        let mut sign = self.sign_of_life.lock();
+        // Every renewal asks, and no newer sign is due before this.
+        if silence(*sign) >= BEAT_EVERY {
+            *sign = self.run_dir.last_sign_of_life();
+        }
+        silence(*sign)
     }
 
     fn placements(&self) -> Vec<PlacementId> {
@@ -205,7 +224,7 @@ impl Guard for HostGuard {
     async fn arm(&self, id: PlacementId, Armed { slot, token, deadline }: Armed) -> Result<(), GuardError> {
         self.change(id, |placement, memory| {
             self.close_unless_armed(placement, memory)?;
-            Self::record_holding(placement, memory, Holding { slot, token, deadline })
+            Self::record_holding(placement, memory, placement.record()?, Holding { slot, token, deadline })
         })?;
         for pause in pauses() {
             if self.change(id, |placement, _| self.unlatch(placement, token))? {
@@ -221,8 +240,9 @@ impl Guard for HostGuard {
 
     fn set_deadline(&self, id: PlacementId, token: Token, deadline: Deadline) -> Result<(), GuardError> {
         self.change(id, |placement, memory| {
-            let armed = placement.record()?.armed.filter(|armed| armed.token == token);
-            Self::record_holding(placement, memory, Holding { deadline, ..armed.ok_or(GuardError::Ended(token))? })
+            let before = placement.record()?;
+            let armed = before.armed.filter(|armed| armed.token == token).ok_or(GuardError::Ended(token))?;
+            Self::record_holding(placement, memory, before, Holding { deadline, ..armed })
         })
     }
 

@@ -27,4 +27,4 @@ pub use placement::{LEASE_FILE, Placement};
 pub use process::Process;
 pub use program::run;
 pub use run_dir::RunDir;
-pub use watch::{Killer, Stop, enforce};
+pub use watch::{BEAT_EVERY, Killer, Stop, enforce};

@@ -18,7 +18,7 @@ use crate::{Cgroup, RunDir, cgroup, now};
 pub use ward::{Killer, Stop, enforce};
 use ward::{Next, Tools, Ward};
 
-const BEAT_EVERY: Duration = Duration::from_millis(500);
+pub const BEAT_EVERY: Duration = Duration::from_millis(500);
 const ROUTINE_LOOKS_PER_BEAT: usize = 20;
 
 pub(crate) struct Watch<'a> {
