@@ -39,7 +39,8 @@ lint: deps
 	scripts/mutants --check
 
 bench: test-deps release
-	scripts/run-as-root $(RELEASE)/takeover-bench $(ARGS)
+	scripts/install bench
+	PATH="$(CURDIR)/.deps/peers/bin:$$PATH" scripts/run-as-root $(RELEASE)/bench --page docs/benchmarks.md $(ARGS)
 
 simulate: release
 	$(RELEASE)/simulate $(ARGS)

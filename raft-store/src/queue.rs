@@ -55,6 +55,10 @@ impl Queue {
         Opening { queue: self.clone(), group, number }
     }
 
+    pub fn open_groups(&self) -> usize {
+        self.openings.lock().latest.len()
+    }
+
     pub async fn remove(&self, group: u64) -> io::Result<()> {
         let (done, durable) = completion();
         {

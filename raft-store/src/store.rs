@@ -53,6 +53,10 @@ impl Store {
         Ok(groups)
     }
 
+    pub fn open_groups(&self) -> usize {
+        self.queue.open_groups()
+    }
+
     /// Durable on return, and never before any group's earlier writes. If the group is open, it can write no more.
     pub async fn remove_group(&self, group: u64) -> io::Result<()> {
         self.queue.remove(group).await

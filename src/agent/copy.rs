@@ -65,7 +65,7 @@ impl Tenure<'_> {
         loop {
             if !is_running {
                 match self.arm().await {
-                    Ok(()) => {}
+                    Ok(()) => tracing::debug!(token = %self.token, "the watchdog is armed"),
                     Err(GuardError::Ended(_)) => return EndReason::LeaseExpired,
                     Err(error) => {
                         tracing::error!(policy = copy.policy, %error, "cannot arm the watchdog");

@@ -112,6 +112,7 @@ impl<'a> Tenure<'a> {
     /// Waits for a renewal committed by this very process, then for the watchdog. Only then may a copy start.
     pub async fn arm(&self) -> Result<(), GuardError> {
         let deadline = self.until(|holding| holding.deadline().filter(|_| holding.is_confirmed())).await;
+        tracing::debug!(token = %self.token, "the claim is committed");
         *self.watchdog_has.lock() = Some(deadline);
         self.placement.agent.guard.arm(self.placement.id, Armed { slot: self.slot, token: self.token, deadline }).await
     }
@@ -120,21 +121,22 @@ impl<'a> Tenure<'a> {
     fn update<T>(&self, change: impl FnOnce(&mut Holding, Moment) -> T) -> T {
         let Placement { agent, id, .. } = self.placement;
         let mut result = None;
-        self.holding.send_modify(|holding| {
-            let now = agent.node.clock.now();
+        self.holding.send_if_modified(|holding| {
+            let (now, was_confirmed) = (agent.node.clock.now(), holding.is_confirmed());
             holding.check(now);
             result = Some(change(holding, now));
             let mut watchdog_has = self.watchdog_has.lock();
-            let Some(deadline) = holding.deadline().filter(|new| watchdog_has.is_some_and(|old| old != *new)) else {
-                return;
-            };
-            match agent.guard.set_deadline(*id, self.token, deadline) {
-                Ok(()) => *watchdog_has = Some(deadline),
-                Err(GuardError::Ended(_)) => holding.end(EndReason::LeaseExpired, now),
-                Err(error) => tracing::error!(placement = %id, %error, "the watchdog keeps its earlier deadline"),
+            if let Some(deadline) = holding.deadline().filter(|new| watchdog_has.is_some_and(|old| old != *new)) {
+                match agent.guard.set_deadline(*id, self.token, deadline) {
+                    Ok(()) => *watchdog_has = Some(deadline),
+                    Err(GuardError::Ended(_)) => holding.end(EndReason::LeaseExpired, now),
+                    Err(error) => tracing::error!(placement = %id, %error, "the watchdog keeps its earlier deadline"),
+                }
             }
+            // Nobody waits for a routine renewal.
+            !(was_confirmed && holding.is_confirmed())
         });
-        result.expect("send_modify calls its closure")
+        result.expect("send_if_modified calls its closure")
     }
 
     async fn renew(&self, mut ready_for_exit: impl FnMut()) -> ! {

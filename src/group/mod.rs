@@ -4,6 +4,7 @@ mod inspect;
 mod network;
 mod pacemaker;
 mod replica;
+mod retention;
 mod steward;
 mod types;
 
@@ -28,13 +29,6 @@ pub use replica::{Applied, Changes, Replica, State};
 pub use steward::{Members, Step};
 pub use types::{Command, Outcome};
 use types::{Member, Raft, Seeded, Types};
-
-/// A restart replays up to this many entries of every group.
-const SNAPSHOT_EVERY: u64 = 250;
-/// Each purge leaves a range tombstone, which slows reads.
-const PURGE_EVERY: u64 = 2000;
-/// About an hour of renewals at the default ttl, for `tenure raft log` and for voters that were away.
-const ENTRIES_KEPT: u64 = 8000;
 
 /// What all groups on a node share.
 pub struct Services {
@@ -182,6 +176,7 @@ impl<S: State> Group<S> {
             biased;
             () = leading => instance.raft.metrics().borrow_watched().running_state.clone().context("Raft failed"),
             () = retimed => Ok(()),
+            never = instance.trim_log() => never,
         };
         self.stop().await?;
         result
@@ -289,9 +284,9 @@ fn raft_config(group: GroupId, timing: Timing) -> Config {
         // So does a former leader that campaigns as it starts, for it skips the pre-vote.
         enable_leader_restore: Some(false),
         install_snapshot_timeout: 60_000,
-        snapshot_policy: SnapshotPolicy::LogsSinceLast(SNAPSHOT_EVERY),
-        max_in_snapshot_log_to_keep: ENTRIES_KEPT,
-        purge_batch_size: PURGE_EVERY,
+        snapshot_policy: SnapshotPolicy::LogsSinceLast(retention::SNAPSHOT_EVERY),
+        // `trim_log` does the purging.
+        max_in_snapshot_log_to_keep: u64::MAX,
         ..Config::default()
     }
 }

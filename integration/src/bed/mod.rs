@@ -5,7 +5,9 @@
 
 mod cgroup;
 mod cluster;
+mod daemons;
 mod disk;
+mod distance;
 mod dockerd;
 mod host;
 mod machine;
@@ -33,6 +35,7 @@ use tenure_lease::settings::RuntimeKind;
 
 pub use self::cluster::{LEADER_STAYS, PROCESSES};
 pub use self::disk::{Disk, Stall};
+pub use self::distance::LongLink;
 pub use self::dockerd::{Container, Dockerd, LiveRestore};
 pub use self::host::Host;
 pub use self::node::AGENT_PORT;
@@ -88,6 +91,10 @@ impl Bed {
     #[track_caller]
     pub fn hosts<const N: usize>(&self) -> &[Host; N] {
         self.hosts.as_slice().try_into().expect("the bed has that many hosts")
+    }
+
+    pub fn all_hosts(&self) -> &[Host] {
+        &self.hosts
     }
 
     #[track_caller]

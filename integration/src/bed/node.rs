@@ -69,9 +69,7 @@ impl Host {
     /// Does not wait, for an agent that has no peers yet.
     pub fn launch_agent_again(&self) {
         self.note("the agent starts");
-        // A real host's agent does not queue for the CPU behind a dozen other hosts' dockerds.
-        let mut command = self.command("nice");
-        command.arg("--adjustment=-10").arg(built_program("tenure"));
+        let mut command = self.daemon(built_program("tenure"));
         command.arg("agent").args(self.agent_arguments.borrow().iter()).envs(self.agent_env.borrow().clone());
         self.agent.set(Running::logging_to(&self.agent_log(), &mut command));
     }

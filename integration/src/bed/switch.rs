@@ -18,7 +18,7 @@ impl Port {
     }
 }
 
-pub(super) struct Switch(Machine);
+pub(super) struct Switch(pub Machine);
 
 impl Switch {
     pub fn new(cgroup: Cgroup) -> Self {

@@ -1,0 +1,54 @@
+//! How much of its log a group keeps, for `tenure raft log` and for voters that were away.
+//!
+//! A fixed length would do for a few groups. A thousand would fill gigabytes, which every compaction and every
+//! start of the agent then has to read. So the groups share a budget.
+
+use super::Instance;
+
+/// A restart replays up to this many entries of every group.
+pub(super) const SNAPSHOT_EVERY: u64 = 250;
+/// About an hour of renewals at the default ttl.
+const MOST_PER_GROUP: u64 = 8000;
+const MOST_PER_NODE: u64 = 250_000;
+
+/// The last entry to remove, if that is worth it. Each purge leaves a range tombstone, which slows reads.
+fn purge_upto(snapshot: u64, purged: u64, groups: u64) -> Option<u64> {
+    let kept = (MOST_PER_NODE / groups.max(1)).min(MOST_PER_GROUP);
+    snapshot.checked_sub(kept).filter(|upto| *upto > purged + kept / 4)
+}
+
+impl Instance {
+    pub(super) async fn trim_log(&self) -> ! {
+        let mut snapshots = self.raft.watch_snapshot_progress();
+        let mut purged = 0;
+        while snapshots.changed().await.is_ok() {
+            let snapshot = snapshots.get().map_or(0, |log_id| log_id.index);
+            if let Some(upto) = purge_upto(snapshot, purged, self.services.store.open_groups() as u64) {
+                purged = upto;
+                _ = self.raft.trigger().purge_log(upto).await;
+            }
+        }
+        std::future::pending().await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn longest_log(groups: u64) -> u64 {
+        let mut purged = 0;
+        let lengths = (1..200).map(|count| {
+            let snapshot = count * SNAPSHOT_EVERY;
+            let length = snapshot - purged;
+            purged = purge_upto(snapshot, purged, groups).unwrap_or(purged);
+            length
+        });
+        lengths.max().unwrap()
+    }
+
+    #[test]
+    fn a_few_groups_keep_an_hour_and_many_share_a_budget() {
+        assert_eq!([1, 30, 100, 1000, 5000].map(longest_log), [10_250, 10_250, 3250, 500, 300]);
+    }
+}
