@@ -23,6 +23,7 @@ pub struct Holding {
     /// Unanswered renewals, oldest first, and the deadline that each would earn.
     unanswered: VecDeque<(Stamp, Deadline)>,
     last_sent: Option<Moment>,
+    is_retry_waived: bool,
     /// The host was frozen, and no renewal sent since has been accepted. Holds the last stamp sent before.
     thawed: Option<Stamp>,
     last_stamp: Stamp,
@@ -49,6 +50,7 @@ impl Holding {
             deadline: None,
             unanswered: VecDeque::new(),
             last_sent: None,
+            is_retry_waived: false,
             thawed: None,
             last_stamp: Stamp::default(),
             ended: None,
@@ -91,8 +93,14 @@ impl Holding {
 
     pub fn renewal_due(&self) -> Moment {
         let pace = self.lowering.map_or(self.timing, |(_, lower)| lower);
-        let after = |sent| if self.is_retrying() { sent + pace.retry_every() } else { pace.renewal_after(sent) };
+        let hurries = self.is_retrying() && !self.is_retry_waived;
+        let after = |sent| if hurries { sent + pace.retry_every() } else { pace.renewal_after(sent) };
         self.last_sent.map_or_else(Moment::default, after)
+    }
+
+    /// The next renewal comes at its usual time, although the last is unanswered.
+    pub fn waive_retry(&mut self) {
+        self.is_retry_waived = true;
     }
 
     /// When `renewal_due` or `check` next needs attention.
@@ -119,7 +127,7 @@ impl Holding {
         self.limit(|deadline| deadline.earliest(earned));
         self.unanswered.retain(|(_, earned)| earned.term_at > now);
         self.unanswered.push_back((stamp, earned));
-        (self.last_sent, self.last_stamp) = (Some(now), stamp);
+        (self.last_sent, self.last_stamp, self.is_retry_waived) = (Some(now), stamp, false);
         let claims = if let Stage::Claiming(version) = self.stage { Some(version) } else { None };
         Renewal { slot: self.slot, token: self.token, stamp, ttl: timing.ttl(), claims }
     }

@@ -4,6 +4,7 @@
 //! its [`Arrivals`] when that entry reached its log. [`PolicyState::apply`] accepts it, and the `Holding` turns
 //! its reading into a [`Deadline`] for the watchdog. When renewals stop, [`succession`] gives the slot away.
 
+mod allowance;
 mod arrivals;
 pub mod audit;
 mod command;
@@ -20,6 +21,7 @@ mod time;
 mod timing;
 pub mod voters;
 
+pub use allowance::{Allowance, Effort};
 pub use arrivals::Arrivals;
 pub use command::{Command, Condition, Failure, Outcome, Preparation, Proposal, Rejection, Renewal};
 pub use exit::Exit;

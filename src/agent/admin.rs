@@ -17,7 +17,7 @@ use super::question::Query;
 use super::{Agent, Answer, Question};
 use crate::catalog::{self, Applicant, Catalog, PolicyRecord, Refusal};
 use crate::clock::Clock;
-use crate::group::{Group, Outcome};
+use crate::group::{Group, Outcome, Services};
 use crate::peer::Network;
 
 /// Long enough to ride out an election at the default ttl.
@@ -268,7 +268,7 @@ pub async fn found_cluster(clock: Arc<dyn Clock>, store: Store, founder: Applica
     }
 
     let me = NodeRef { id: NodeId::default().next(), name: founder.name.clone() };
-    let node = super::services(me.clone(), clock, Arc::new(Alone), store, Incarnation::default());
+    let node = Services::new(me.clone(), clock, Arc::new(Alone), store, Incarnation::default());
     let catalog = Group::<Catalog>::new(&node, GroupId::CATALOG, Timing::DEFAULT);
     let found = |instance: crate::group::Instance| {
         let command = catalog::Command::Found(founder.clone());

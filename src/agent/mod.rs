@@ -31,7 +31,7 @@ use tokio_util::task::TaskTracker;
 use crate::catalog::Catalog;
 use crate::clock::Clock;
 use crate::group::{Group, Services};
-use crate::peer::{Network, Peers, Presence, Vitals};
+use crate::peer::{Network, Vitals};
 use crate::runtime::{Guard, Runtime};
 pub use admin::{AdminError, found_cluster};
 pub use question::{Answer, Question};
@@ -76,17 +76,6 @@ pub struct Agent {
     holdings: TaskTracker,
 }
 
-fn services(
-    me: NodeRef,
-    clock: Arc<dyn Clock>,
-    network: Arc<dyn Network>,
-    store: Store,
-    run: Incarnation,
-) -> Arc<Services> {
-    let peers = Arc::new(Peers::new(network, run));
-    Arc::new(Services { presence: Presence::new(clock.clone(), peers.clone()), me, clock, store, peers })
-}
-
 impl Agent {
     /// Reads what is stored. Nothing is done for any policy until `run`.
     pub async fn open(parts: Parts) -> std::io::Result<Arc<Self>> {
@@ -96,7 +85,7 @@ impl Agent {
         let incarnation = Incarnation((((last >> u32::BITS) + 1) << u32::BITS) | u64::from(salt));
         store.put_meta("incarnation", &incarnation).await?;
 
-        let node = services(me, clock, network, store, incarnation);
+        let node = Services::new(me, clock, network, store, incarnation);
         for (&id, address) in seeds.iter().filter(|(id, _)| **id != node.me.id) {
             node.presence.introduce(id, address);
         }

@@ -38,7 +38,9 @@ impl Agent {
             .state
             .read(|catalog| (!catalog.is_dropped(id)).then(|| catalog.policies().get(&id).cloned()))?;
         let founders = record.map(|record| record.first_voters).unwrap_or_default();
-        let group = Arc::new(Group::new(&self.node, id, first_timing));
+        let mut group = Group::new(&self.node, id, first_timing);
+        group.is_urgent = self.guard.armed(PlacementId { group: id, node: self.me().id }).is_some();
+        let group = Arc::new(group);
 
         // Two tasks, so that neither is polled whenever the other wakes.
         let mut tasks = JoinSet::new();

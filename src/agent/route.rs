@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use tenure_lease::{GroupId, NodeId, Outcome, Proposal, Timing};
+use tenure_lease::{Effort, GroupId, NodeId, Outcome, Proposal, Timing};
 
 use super::{Agent, Answer, Question};
 use crate::group::{self, Instance};
@@ -47,10 +47,13 @@ impl Agent {
             }
             let reach = match number {
                 0 => Reach::LastWay,
+                _ if !self.node.may(Effort::Question) => Reach::LastWay,
                 _ if number % 4 == 0 => Reach::Everyone,
                 _ => Reach::Voters,
             };
-            attempts.push(self.try_ask(group, question, reach));
+            if reach != Reach::LastWay || attempts.is_empty() {
+                attempts.push(self.try_ask(group, question, reach));
+            }
             let next_attempt = tokio::time::sleep(timing.retry_every());
             tokio::select! {
                 biased;
@@ -125,8 +128,8 @@ impl Agent {
     }
 
     async fn call(&self, node: NodeId, request: Request) -> Option<Answer> {
-        match self.node.peers.call(node, request, LONGEST_QUESTION).await {
-            Ok(Reply::Answer(answer)) => Some(answer),
+        match tokio::time::timeout(LONGEST_QUESTION, self.node.peers.call(node, request)).await {
+            Ok(Ok(Reply::Answer(answer))) => Some(answer),
             _ => None,
         }
     }

@@ -9,7 +9,9 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tenure_lease::audit::EndReason;
-use tenure_lease::{Command, Deadline, Holding, Moment, Outcome, Rejection, Restarts, Slot, Stamp, Timing, Token};
+use tenure_lease::{
+    Command, Deadline, Effort, Holding, Moment, Outcome, Rejection, Restarts, Slot, Stamp, Timing, Token,
+};
 use tokio::sync::watch;
 
 use super::placement::Placement;
@@ -162,7 +164,10 @@ impl<'a> Tenure<'a> {
                     let grace = if agent.guard.is_occupied(*id) { grace } else { timing.ttl() };
                     restart_deadline = Some(holding.extend_for_restart(grace, now));
                 }
-                let reach = if holding.is_retrying() { Reach::Voters } else { Reach::LastWay };
+                let mut reach = Reach::LastWay;
+                if holding.is_retrying() && now >= holding.renewal_due() {
+                    if agent.node.may(Effort::Renewal) { reach = Reach::Voters } else { holding.waive_retry() }
+                }
                 let renewal =
                     (now >= holding.renewal_due()).then(|| (holding.renew(now, agent.node.peers.stamp()), reach, now));
                 (renewal, holding.wake_at())

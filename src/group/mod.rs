@@ -16,12 +16,13 @@ use anyhow::Context;
 use openraft::async_runtime::WatchReceiver;
 use openraft::type_config::alias::VoteOf;
 use openraft::{Config, Instant, ReadPolicy, ServerState, SnapshotPolicy};
-use tenure_lease::{GroupId, NodeId, NodeRef, Timing};
+use parking_lot::Mutex;
+use tenure_lease::{Allowance, Effort, GroupId, Incarnation, NodeId, NodeRef, Timing};
 use tenure_raft_store::{LogStore, Store};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use crate::clock::Clock;
-use crate::peer::{Peers, Presence, Vitals};
+use crate::peer::{Network, Peers, Presence, Vitals};
 use network::GroupNetwork;
 pub use network::{RaftCall, RaftReply};
 use pacemaker::Pacemaker;
@@ -30,6 +31,9 @@ pub use steward::{Members, Step};
 pub use types::{Command, Outcome};
 use types::{Member, Raft, Seeded, Types};
 
+/// A thousand groups that all read their logs at once would all be ready last.
+const STARTS_AT_ONCE: usize = 16;
+
 /// What all groups on a node share.
 pub struct Services {
     pub me: NodeRef,
@@ -37,9 +41,30 @@ pub struct Services {
     pub store: Store,
     pub peers: Arc<Peers>,
     pub presence: Presence,
+    allowance: Mutex<Allowance>,
+    /// Every start takes a turn at `starts`, and one that is not urgent first takes one at `leisurely_starts`.
+    starts: Semaphore,
+    leisurely_starts: Semaphore,
 }
 
 impl Services {
+    pub fn new(
+        me: NodeRef,
+        clock: Arc<dyn Clock>,
+        network: Arc<dyn Network>,
+        store: Store,
+        run: Incarnation,
+    ) -> Arc<Self> {
+        let peers = Arc::new(Peers::new(network, run));
+        let presence = Presence::new(clock.clone(), peers.clone());
+        let [starts, leisurely_starts] = [STARTS_AT_ONCE; 2].map(Semaphore::new);
+        Arc::new(Self { me, clock, store, peers, presence, allowance: Mutex::default(), starts, leisurely_starts })
+    }
+
+    pub fn may(&self, effort: Effort) -> bool {
+        self.allowance.lock().spend(effort, self.store.open_groups() as u32, self.clock.now())
+    }
+
     /// Of a node that only votes.
     pub fn vitals(&self) -> Vitals {
         Vitals {
@@ -70,13 +95,22 @@ pub struct Group<S> {
     pub state: Arc<Replica<S>>,
     services: Arc<Services>,
     first_timing: Timing,
+    /// Whether a lease of this node's is waiting for the group to start.
+    pub is_urgent: bool,
     instance: watch::Sender<Option<Instance>>,
 }
 
 impl<S: State> Group<S> {
     pub fn new(services: &Arc<Services>, id: GroupId, first_timing: Timing) -> Self {
         let state = Arc::new(Replica::new(services.clock.clone()));
-        Self { id, state, services: services.clone(), first_timing, instance: watch::Sender::default() }
+        Self {
+            id,
+            state,
+            services: services.clone(),
+            first_timing,
+            is_urgent: true,
+            instance: watch::Sender::default(),
+        }
     }
 
     pub fn timing(&self) -> Timing {
@@ -126,6 +160,8 @@ impl<S: State> Group<S> {
 
     async fn start(&self, timing: Timing) -> anyhow::Result<Instance> {
         let (services, group) = (self.services.clone(), self.id);
+        let _place = if self.is_urgent { None } else { Some(self.services.leisurely_starts.acquire().await?) };
+        let _turn = self.services.starts.acquire().await?;
         let (log, machine) = services.store.open_group(group.0, self.state.clone()).await?;
         let pacemaker = Arc::new(Pacemaker::new(services.clone(), timing));
         let network = GroupNetwork { services: services.clone(), group, timing, pacemaker: pacemaker.clone() };

@@ -15,7 +15,7 @@ use openraft::raft::{
 use openraft::type_config::alias::{EntryOf, SnapshotMetaOf, SnapshotOf, VoteOf};
 use openraft::{AnyError, EntryPayload, RaftNetworkFactory, RaftNetworkV2, Snapshot};
 use serde::{Deserialize, Serialize};
-use tenure_lease::{GroupId, NodeId, Timing};
+use tenure_lease::{Effort, GroupId, NodeId, Timing};
 
 use super::Services;
 use super::pacemaker::Pacemaker;
@@ -114,14 +114,26 @@ impl Client {
         let timeout = self.patience + on_the_wire;
         let reconnections = services.presence.reconnections(self.target);
         let is_cheap_to_repeat = call.is_cheap_to_repeat();
+        let may_resend = async || {
+            while !services.may(Effort::Resend) {
+                tokio::time::sleep(timing.retry_every()).await;
+            }
+        };
         let lost_with_the_link = async {
             reconnections.notified().await;
             // The old link may have come back to life at the same moment, with the reply on its way.
             tokio::time::sleep(on_the_wire.min(timing.slowest_commit())).await;
+            may_resend().await;
         };
+        let late = async {
+            tokio::time::sleep(timeout).await;
+            may_resend().await;
+        };
+        let request = Request::Raft(*group, *timing, call);
         let reply = tokio::select! {
             biased;
-            reply = services.peers.call(self.target, Request::Raft(*group, *timing, call), timeout) => reply,
+            reply = services.peers.call(self.target, request) => reply,
+            () = late => Err(CallError::TimedOut),
             // The call may have died with the old link, and waiting longer would only stretch the blip.
             () = lost_with_the_link, if is_cheap_to_repeat => {
                 self.patience = timing.retry_every();

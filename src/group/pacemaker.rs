@@ -15,7 +15,7 @@ use openraft::metrics::RaftServerMetrics;
 use openraft::type_config::alias::WatchReceiverOf;
 use parking_lot::Mutex;
 use tenure_lease::voters::majority;
-use tenure_lease::{Moment, NodeId, Timing};
+use tenure_lease::{Effort, Moment, NodeId, Timing};
 
 use super::Services;
 use super::types::{Raft, Types};
@@ -122,9 +122,11 @@ impl Pacemaker {
             if clock.now() < due {
                 // Whoever answers now may have stopped by then.
                 clock.sleep_until(due.min(clock.now() + self.timing.retry_every())).await;
-            } else {
+            } else if self.services.may(Effort::Campaign) {
                 self.note_ballot();
                 _ = raft.trigger().elect(true).await;
+            } else {
+                tokio::time::sleep(self.timing.retry_every()).await;
             }
         }
     }

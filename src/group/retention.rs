@@ -6,7 +6,7 @@
 use super::Instance;
 
 /// A restart replays up to this many entries of every group.
-pub(super) const SNAPSHOT_EVERY: u64 = 250;
+pub(super) const SNAPSHOT_EVERY: u64 = 100;
 /// About an hour of renewals at the default ttl.
 const MOST_PER_GROUP: u64 = 8000;
 const MOST_PER_NODE: u64 = 250_000;
@@ -38,7 +38,7 @@ mod tests {
 
     fn longest_log(groups: u64) -> u64 {
         let mut purged = 0;
-        let lengths = (1..200).map(|count| {
+        let lengths = (1..500).map(|count| {
             let snapshot = count * SNAPSHOT_EVERY;
             let length = snapshot - purged;
             purged = purge_upto(snapshot, purged, groups).unwrap_or(purged);
@@ -49,6 +49,6 @@ mod tests {
 
     #[test]
     fn a_few_groups_keep_an_hour_and_many_share_a_budget() {
-        assert_eq!([1, 30, 100, 1000, 5000].map(longest_log), [10_250, 10_250, 3250, 500, 300]);
+        assert_eq!([1, 30, 100, 1000, 5000].map(longest_log), [10_100, 10_100, 3200, 400, 200]);
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use openraft::ChangeMembers;
 use openraft::async_runtime::WatchReceiver;
 use tenure_lease::voters::majority;
-use tenure_lease::{NodeId, NodeRef};
+use tenure_lease::{Effort, NodeId, NodeRef};
 
 use super::{Instance, members};
 
@@ -92,7 +92,9 @@ impl Instance {
             }
             let voters: Vec<NodeId> = self.voters().iter().map(|voter| voter.id).collect();
             let stand_ins = voters.iter().copied().filter(|&node| is_stalled && node != me);
-            if let Some(next) = preferred.into_iter().chain(stand_ins).find(|&node| self.could_lead(node, &voters)) {
+            if let Some(next) = preferred.into_iter().chain(stand_ins).find(|&node| self.could_lead(node, &voters))
+                && self.services.may(if is_stalled { Effort::Campaign } else { Effort::Transfer })
+            {
                 tracing::info!(group = %self.group, to = %next, is_stalled, "handing leadership over");
                 // Only openraft's own timer gets a leader out of a transfer that fails.
                 self.raft.runtime_config().elect(true);

@@ -10,7 +10,6 @@ pub mod tls;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -66,7 +65,8 @@ impl Peers {
         encoded.is_ok_and(|bytes| self.network.send(to, bytes.into()))
     }
 
-    pub async fn call(&self, to: NodeId, request: Request, timeout: Duration) -> Result<Reply, CallError> {
+    /// Callers bound the wait.
+    pub async fn call(&self, to: NodeId, request: Request) -> Result<Reply, CallError> {
         let id = self.stamp();
         let (sender, reply) = oneshot::channel();
         self.waiting.lock().insert((to, id), sender);
@@ -74,7 +74,7 @@ impl Peers {
         if !self.send(to, &Message::Request(id, request)) {
             return Err(CallError::NoLink);
         }
-        tokio::time::timeout(timeout, reply).await.ok().and_then(Result::ok).ok_or(CallError::TimedOut)
+        reply.await.map_err(|_| CallError::TimedOut)
     }
 
     pub fn replied(&self, from: NodeId, id: Stamp, reply: Reply) {

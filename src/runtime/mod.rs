@@ -10,6 +10,9 @@ mod supervisor;
 pub use host::{Host, HostOptions, Neighbours};
 pub use seam::{Armed, CopySpec, Guard, GuardError, Runtime, RuntimeError};
 
+/// For each runtime. No start waits for a turn.
+const PREPARES_AT_ONCE: usize = 4;
+
 impl From<std::io::Error> for RuntimeError {
     fn from(error: std::io::Error) -> Self {
         Self::Refused(error.to_string())

@@ -17,12 +17,13 @@ use tenure_watchdog::keeper::{Account, Launch, STARTED};
 use tenure_watchdog::unless_missing;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
+use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use uzers::User;
 use uzers::os::unix::UserExt;
 
 use super::guard::HostGuard;
-use super::{CopySpec, Runtime, RuntimeError, supervisor};
+use super::{CopySpec, PREPARES_AT_ONCE, Runtime, RuntimeError, supervisor};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const PREPARED: &str = "process";
@@ -33,11 +34,12 @@ pub(super) struct ProcessRuntime {
     keeper: PathBuf,
     /// One plan at a time for each placement, because one that hangs on a mount keeps its thread.
     planning: Mutex<HashMap<PlacementId, Arc<tokio::sync::Mutex<()>>>>,
+    prepares: Semaphore,
 }
 
 impl ProcessRuntime {
     pub fn new(guard: Arc<HostGuard>, keeper: PathBuf) -> Self {
-        Self { guard, keeper, planning: Mutex::default() }
+        Self { guard, keeper, planning: Mutex::default(), prepares: Semaphore::new(PREPARES_AT_ONCE) }
     }
 
     /// Off the async threads: it reads disks, and perhaps a directory service.
@@ -81,6 +83,7 @@ async fn in_time<T>(what: &str, work: impl Future<Output = T>) -> Result<T, Runt
 #[async_trait]
 impl Runtime for ProcessRuntime {
     async fn prepare(&self, copy: &CopySpec) -> Result<(), RuntimeError> {
+        let _turn = self.prepares.acquire().await;
         self.guard.secure(copy.placement)?;
         std::fs::write(self.guard.run_dir.placement(copy.placement).file(PREPARED), "")?;
         self.plan(copy, Slot::default(), Token::default()).await.map(drop)

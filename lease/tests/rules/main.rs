@@ -1,5 +1,6 @@
 //! The rules, told as stories and as properties.
 
+mod allowance;
 mod fixture;
 mod holding;
 mod settings;

@@ -23,7 +23,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::RuntimeError::{Refused, Unavailable};
 use super::guard::HostGuard;
-use super::{CopySpec, Guard, Runtime, RuntimeError};
+use super::{CopySpec, Guard, PREPARES_AT_ONCE, Runtime, RuntimeError};
 use blueprint::{Blueprint, PLACEMENT, label};
 use containers::Containers;
 pub(super) use engine::Engine;
@@ -32,7 +32,6 @@ pub(super) use engine::Engine;
 const NOTICE_WITHIN: Duration = Duration::from_secs(10);
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 const PULLS_AT_ONCE: usize = 4;
-const PREPARES_AT_ONCE: usize = 4;
 
 pub(super) struct DockerRuntime {
     engine: Arc<Engine>,

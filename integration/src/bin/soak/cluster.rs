@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 use tenure::clock::SystemClock;
 use tenure::group::{Group, Instance, Outcome, RaftCall, Services};
-use tenure::peer::{Message, Network, Peers, Presence, Reply, Request};
+use tenure::peer::{Message, Network, Reply, Request};
 use tenure_lease::{Command, GroupId, Incarnation, NodeId, NodeRef, PolicyState, Proposal, Timing, WallTime};
 use tenure_raft_store::{RocksDisk, Store, decode};
 
@@ -60,10 +60,8 @@ pub fn start(dir: &Path, timing: Timing) -> Result<[Arc<Voter>; 3]> {
     let wired = Voters::default();
     let [a, b, c] = nodes.clone().map(|me| {
         let store = Store::new(Arc::new(RocksDisk::create(&dir.join(&me.name))?));
-        let peers = Arc::new(Peers::new(Arc::new(Wire { from: me.id, voters: wired.clone() }), Incarnation(1)));
-        let clock = Arc::new(SystemClock);
-        let services =
-            Arc::new(Services { presence: Presence::new(clock.clone(), peers.clone()), me, clock, store, peers });
+        let wire = Arc::new(Wire { from: me.id, voters: wired.clone() });
+        let services = Services::new(me, Arc::new(SystemClock), wire, store, Incarnation(1));
         let group = Group::new(&services, GroupId(1), timing);
         anyhow::Ok(Arc::new(Voter { services, group, is_away: false.into(), snapshots_received: 0.into() }))
     });
