@@ -8,22 +8,23 @@ CARGO := env cargo
 # Builds as you, and runs only the finished tests and benchmarks as root.
 AS_ROOT := --config 'target."cfg(unix)".runner = ["$(CURDIR)/scripts/run-as-root"]'
 
-RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+DIST := $(CARGO) build --locked --workspace --profile dist --bin tenure --bin tenure-watchdog
 
-.PHONY: build release install demo test lint bench soak simulate mutants deps test-deps
+.PHONY: build dist install demo test lint bench scale soak simulate mutants deps test-deps
 
 build: deps
 	$(CARGO) build --locked --workspace
 
-release: deps
-	$(CARGO) build --locked --workspace --release
+dist: deps
+	$(DIST)
 
 PREFIX := /usr/local
-install: release
-	$(if $(filter 0,$(shell id -u)),,sudo) install -D -t $(PREFIX)/bin $(RELEASE)/tenure $(RELEASE)/tenure-watchdog
+install: dist
+	$(if $(filter 0,$(shell id -u)),,sudo) install -D -t $(PREFIX)/bin $(TARGET)/dist/tenure $(TARGET)/dist/tenure-watchdog
 
 demo: build
-	$(or $(CARGO_TARGET_DIR),target)/debug/tenure demo
+	$(TARGET)/debug/tenure demo
 
 # `make test ONLY=fencing` runs the tests with that in their name.
 test: build test-deps
@@ -38,19 +39,26 @@ lint: deps
 	shellcheck .ci/run scripts/*
 	scripts/mutants --check
 
-bench: test-deps release
+bench: ARGS ?= peers calm witness breakdown handoff busy
+bench: test-deps
 	scripts/install bench
-	PATH="$(CURDIR)/.deps/peers/bin:$$PATH" scripts/run-as-root $(RELEASE)/bench --page docs/benchmarks.md $(ARGS)
+	$(DIST) --bin bench
+	PATH="$(CURDIR)/.deps/peers/bin:$$PATH" scripts/run-as-root $(TARGET)/dist/bench --page docs/benchmarks.md $(ARGS)
 
-simulate: release
-	$(RELEASE)/simulate $(ARGS)
+scale: test-deps
+	$(DIST) --bin scale
+	scripts/run-as-root $(TARGET)/dist/scale $(ARGS)
+
+simulate: deps
+	$(CARGO) build --locked --workspace --release --bin simulate
+	$(TARGET)/release/simulate $(ARGS)
 
 mutants: deps
 	scripts/mutants
 
 soak: deps
-	$(CARGO) build --locked --workspace --release
-	$(or $(CARGO_TARGET_DIR),target)/release/soak $(ARGS)
+	$(CARGO) build --locked --workspace --release --bin soak
+	$(TARGET)/release/soak $(ARGS)
 
 deps:
 	scripts/install build

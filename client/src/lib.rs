@@ -10,11 +10,12 @@ use std::time::Duration;
 use reqwest::{ClientBuilder, Method, RequestBuilder, Response, Url};
 use rustls::pki_types::CertificateDer;
 use serde::de::DeserializeOwned;
+use tenure_lease::Slot;
 use tenure_lease::settings::Settings;
 pub use token::{ApiToken, BadToken};
 use types::{
-    ApiTokenRequest, Applied, CertificateAuthority, EventPage, JoinToken, JoinTokenRequest, NewApiToken, NodeList,
-    Policy, PolicyList, Problem, RaftLog, RaftStatus, TokenList,
+    ApiTokenRequest, Applied, CertificateAuthority, EventPage, HandoffRequest, JoinToken, JoinTokenRequest, LogPage,
+    NewApiToken, NodeList, Operation, Policy, PolicyList, Problem, RaftLog, RaftStatus, TokenList,
 };
 
 /// In a node's data directory.
@@ -158,6 +159,40 @@ impl Client {
         self.send(self.request(Method::DELETE, &["policies", name])).await.map(drop)
     }
 
+    /// Like `stop`, `start` and `restart`, this returns once the operation has begun.
+    pub async fn handoff(&self, name: &str, request: &HandoffRequest) -> Result<Operation, Error> {
+        self.fetch(self.request(Method::POST, &["policies", name, "handoff"]).json(request)).await
+    }
+
+    pub async fn stop(&self, name: &str) -> Result<Operation, Error> {
+        self.fetch(self.request(Method::POST, &["policies", name, "stop"])).await
+    }
+
+    pub async fn start(&self, name: &str) -> Result<Operation, Error> {
+        self.fetch(self.request(Method::POST, &["policies", name, "start"])).await
+    }
+
+    pub async fn restart(&self, name: &str) -> Result<Operation, Error> {
+        self.fetch(self.request(Method::POST, &["policies", name, "restart"])).await
+    }
+
+    pub async fn operation(&self, name: &str, id: u64) -> Result<Operation, Error> {
+        self.fetch(self.request(Method::GET, &["policies", name, "operations", &id.to_string()])).await
+    }
+
+    /// The last `lines` of what was printed after the cursor, on `node` or else by the slot's copy.
+    pub async fn logs(
+        &self,
+        name: &str,
+        slot: Option<Slot>,
+        node: Option<&str>,
+        after: Option<&str>,
+        lines: usize,
+    ) -> Result<LogPage, Error> {
+        let request = self.request(Method::GET, &["policies", name, "logs"]).query(&[("slot", slot)]);
+        self.fetch(request.query(&[("node", node), ("after", after)]).query(&[("lines", lines)])).await
+    }
+
     pub async fn events(&self, name: &str, after: Option<u64>, read: Read) -> Result<EventPage, Error> {
         let request = self.request(Method::GET, &["policies", name, "events"]);
         self.fetch(request.query(&[("after", after)]).query(&read.query())).await
@@ -174,6 +209,15 @@ impl Client {
 
     pub async fn nodes(&self) -> Result<NodeList, Error> {
         self.fetch(self.request(Method::GET, &["nodes"])).await
+    }
+
+    /// Returns once the node is excluded. Its slots then move.
+    pub async fn drain(&self, name: &str) -> Result<(), Error> {
+        self.send(self.request(Method::POST, &["nodes", name, "drain"])).await.map(drop)
+    }
+
+    pub async fn undrain(&self, name: &str) -> Result<(), Error> {
+        self.send(self.request(Method::POST, &["nodes", name, "undrain"])).await.map(drop)
     }
 
     pub async fn remove_node(&self, name: &str) -> Result<(), Error> {

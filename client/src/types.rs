@@ -15,6 +15,13 @@ pub struct Policy {
     pub revision: Revision,
     /// The policy goes once its copies have stopped.
     pub deleting: bool,
+    pub stopped: bool,
+    /// Nodes that lost a slot in the available mode, and have yet to confirm that their copies stopped.
+    pub stray_holders: Vec<String>,
+    /// After a switch to strict: the nodes that have yet to confirm that no copy of theirs outlives its lease.
+    pub strict_pending_on: Vec<String>,
+    /// The one that is running, or else the last.
+    pub operation: Option<Operation>,
     /// Read from one replica without a quorum, so possibly out of date.
     pub stale: bool,
     pub lease: Lease,
@@ -22,6 +29,77 @@ pub struct Policy {
     pub placements: Vec<Placement>,
     /// What needs a person's attention, as sentences.
     pub warnings: Vec<String>,
+}
+
+impl Policy {
+    pub fn is_held_by(&self, node: &str) -> bool {
+        self.lease.holders.iter().any(|holder| holder.holder_node_id.as_deref() == Some(node))
+    }
+
+    /// Says so if the node holds a slot that no other candidate could take.
+    pub fn keeps(&self, node: &str) -> Option<String> {
+        let is_spare = |other: &Placement| {
+            matches!(other.state, PlacementState::Idle | PlacementState::Standby)
+                && self.lease.excluded_nodes.iter().all(|excluded| excluded.node_id != other.node_id)
+        };
+        let is_stranded =
+            self.is_held_by(node) && !self.stopped && !self.deleting && !self.placements.iter().any(is_spare);
+        is_stranded.then(|| format!("policy {} has no other candidate that can take its slot", self.settings.name))
+    }
+}
+
+/// `GET /v1/policies/{name}/operations/{id}`, and the reply to a request for one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Operation {
+    pub id: u64,
+    /// `handoff`, `drain`, `failback`, `reorder`, `candidate_removed`, `rollout`, `rollback`, `restart`, `stop` or
+    /// `start`.
+    pub kind: String,
+    /// What it is to do, in words.
+    pub task: String,
+    pub state: OperationState,
+    /// What it is waiting for, or why it failed.
+    pub message: Option<String>,
+    /// Null if the group began it by itself.
+    pub actor: Option<String>,
+    pub started_at: WallTime,
+    pub ended_at: Option<WallTime>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OperationState {
+    Running,
+    Succeeded,
+    Failed,
+}
+
+/// `POST /v1/policies/{name}/handoff`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct HandoffRequest {
+    /// May be left out if there is only one.
+    pub slot: Option<Slot>,
+    /// The next candidate if left out.
+    pub to: Option<String>,
+}
+
+/// `GET /v1/policies/{name}/logs`: whole lines, with the values of `env` hidden.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LogPage {
+    pub node_id: String,
+    pub lines: Vec<String>,
+    /// The `after` that gives what comes next.
+    pub cursor: String,
+    /// Some lines before these were asked for, and are missing.
+    pub skipped: bool,
+}
+
+impl LogPage {
+    pub const DEFAULT_LINES: usize = 1000;
+    pub const MAX_LINES: usize = 10_000;
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -103,7 +181,7 @@ pub struct VoterMargin {
 pub struct Placement {
     pub node_id: String,
     pub state: PlacementState,
-    /// Why the state is `unable` or `stuck`.
+    /// Why the state is `unable` or `stuck`, or what is wrong with the health check.
     pub message: Option<String>,
     /// The copy's last exit here, kept until it has run steadily again.
     pub last_failure: Option<Failure>,
@@ -230,7 +308,8 @@ impl RaftLog {
 pub struct RaftEntry {
     pub index: u64,
     pub term: u64,
-    /// `blank`, `membership`, `configure`, `grant`, `expire`, `renew`, `ready`, `release`, `report` or `delete`.
+    /// `blank`, `membership`, `configure`, `grant`, `expire`, `renew`, `release`, `forget`, `report`, `begin`,
+    /// `advance` or `delete`.
     pub kind: String,
     pub at: Option<WallTime>,
     /// The holding that the entry is about.

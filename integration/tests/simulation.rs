@@ -1,6 +1,7 @@
 //! A quick batch of the simulator's seeds. `make simulate` runs as many as you like.
 
-use tenure_integration::sim::{self, Plot, Run, Upset};
+use clap::ValueEnum;
+use tenure_integration::sim::{self, Plot, Run, Story, Upset};
 
 fn require_no_violation(runs: impl Iterator<Item = Run>) {
     for run in runs {
@@ -24,12 +25,16 @@ fn a_crash_of_the_holders_agent_restarts_nothing() {
     require_no_violation((0..40).map(|seed| sim::run_plot(seed, Plot::Calm(Upset::AgentCrashes))));
 }
 
-/// With shorter phases, a leader that lost its quorum fell silent again just as these blips ended.
 #[test]
 fn the_longest_blip_of_every_link_restarts_nothing() {
-    require_no_violation(
-        [267, 1951, 2130, 2621, 2830].into_iter().map(|seed| sim::run_plot(seed, Plot::Calm(Upset::AllLinksBlip))),
-    );
+    require_no_violation((0..20).map(|seed| sim::run_plot(seed, Plot::Calm(Upset::AllLinksBlip))));
+}
+
+#[test]
+fn every_story_of_a_service_ends_well() {
+    for &story in Story::value_variants() {
+        require_no_violation((0..4).map(|seed| sim::run_plot(seed, Plot::Service(story))));
+    }
 }
 
 #[test]

@@ -7,12 +7,19 @@
 //!     --describe=FILE      writes its environment and what it finds of the lease file
 //!     --crash=CODE         complains and exits soon after it starts
 //!     --crash-only-on=NODE
+//!     --serve=PORT         answers HTTP with 200, or with 503 while it is sick
+//!     --check              only exits, with 1 while the copy is sick
+//!     --say=VARIABLE       prints a numbered line with that variable's value, ten times a second
 //!
-//! Each line of TRAIL is `NODE TOKEN RUN NANOSECONDS`, with `-` for a node or token that it was not told.
+//! A copy is sick while there is a file `sick-NODE` beside TRAIL.
+//!
+//! Each line of TRAIL is `NODE TOKEN RUN NANOSECONDS SLOT`, with `-` for a node or token that it was not told.
 
 use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
-use std::io::Write;
+use std::io::{Read, Write};
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{env, process, thread};
 
@@ -41,12 +48,18 @@ fn main() {
     let value = |name: &str| arguments.iter().find_map(|argument| argument.strip_prefix(name)?.strip_prefix('='));
 
     let node = env::var("TENURE_NODE").unwrap_or("-".into());
+    let sickness = Path::new(&arguments[0]).with_file_name(format!("sick-{node}"));
+    if flag("--check") {
+        println!("checked on {node}");
+        process::exit(sickness.exists().into());
+    }
     let lease_file = env::var("TENURE_LEASE_FILE").unwrap_or_default();
     let lease = fs::read_to_string(&lease_file).unwrap_or_default();
     let run = RandomState::new().hash_one(()) >> 16;
     let mut trail = Trail {
         file: File::options().append(true).open(&arguments[0]).expect("the trail can be opened"),
-        signature: format!("{node} {} {run:x}", token_in(&lease).unwrap_or("-")),
+        signature: format!("{node} {} {run:x}", number_in(&lease, "token").unwrap_or("-")),
+        slot: number_in(&lease, "slot").unwrap_or("0").to_owned(),
     };
     // A container's first process gets no default action, so obeying SIGTERM takes a handler.
     on_sigterm(if flag("--ignore-sigterm") { SIG_IGN } else { obey as *const () as usize });
@@ -67,11 +80,32 @@ fn main() {
         eprintln!("the workload crashed on {node}");
         process::exit(code.parse().expect("the exit code is a number"));
     }
+    if let Some(port) = value("--serve") {
+        let listener = TcpListener::bind(format!("0.0.0.0:{port}")).expect("the port is free");
+        thread::spawn(move || serve(listener, sickness));
+    }
+    if let Some(name) = value("--say") {
+        let said = env::var(name).unwrap_or_default();
+        thread::spawn(move || {
+            for number in 0.. {
+                println!("line {number} on {node}: {said}");
+                thread::sleep(Duration::from_millis(100));
+            }
+        });
+    }
     trail.write_for(LONGEST_LIFE);
 }
 
-fn token_in(lease: &str) -> Option<&str> {
-    let (_, rest) = lease.split_once("\"token\":")?;
+fn serve(listener: TcpListener, sickness: PathBuf) {
+    for mut stream in listener.incoming().flatten() {
+        let status = if sickness.exists() { "503 Sick" } else { "200 OK" };
+        _ = stream.read(&mut [0; 4096]);
+        _ = stream.write_all(format!("HTTP/1.1 {status}\r\nContent-Length: 0\r\n\r\n").as_bytes());
+    }
+}
+
+fn number_in<'a>(lease: &'a str, key: &str) -> Option<&'a str> {
+    let (_, rest) = lease.split_once(&format!("\"{key}\":"))?;
     rest.trim_start().split(|c: char| !c.is_ascii_digit()).next().filter(|digits| !digits.is_empty())
 }
 
@@ -104,13 +138,14 @@ fn detach(trail: &mut Trail) {
 struct Trail {
     file: File,
     signature: String,
+    slot: String,
 }
 
 impl Trail {
     fn write(&mut self) {
         let mut now = [0; 2];
         assert_eq!(clock_gettime(CLOCK_BOOTTIME, &mut now), 0);
-        let line = format!("{} {}{:09}", self.signature, now[0], now[1]);
+        let line = format!("{} {}{:09} {}", self.signature, now[0], now[1], self.slot);
         self.file.write_all(format!("{line:0$}\n", LINE_BYTES - 1).as_bytes()).expect("the trail can be written");
     }
 

@@ -41,6 +41,10 @@ pub enum Action {
     SettingsChanged,
     #[serde(rename = "docker.availability.policy_deleted")]
     PolicyDeleted,
+    #[serde(rename = "docker.availability.operation_requested")]
+    OperationRequested,
+    #[serde(rename = "docker.availability.operation_failed")]
+    OperationFailed,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,6 +63,12 @@ pub struct Details {
     pub takeover_source: Option<TakeoverSource>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<Revision>,
+    /// The kind of an operation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operation: Option<String>,
+    /// What was asked for, or why it failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
 }
 
 /// Whose clock `takeover_at` comes from.
@@ -85,11 +95,19 @@ pub enum EndReason {
     /// The holder is no longer a candidate.
     CandidateRemoved,
     HostShutdown,
+    Handoff,
+    Drain,
+    Failback,
+    /// The candidates were put in a new order.
+    Reorder,
+    Restart,
+    Stop,
+    ScaledDown,
 }
 
 impl EndReason {
     pub fn is_planned(self) -> bool {
-        matches!(self, Self::LeaseClosed | Self::Rollout | Self::CandidateRemoved | Self::HostShutdown)
+        !matches!(self, Self::LeaseExpired | Self::Superseded | Self::HostFrozen | Self::WatchdogLost | Self::Unhealthy)
     }
 }
 

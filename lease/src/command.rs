@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::audit::EndReason;
+use crate::operation::{Step, Task};
 use crate::settings::Settings;
 use crate::{EntryId, Exit, NodeRef, Revision, Slot, Span, Stamp, Token, WallTime};
 
@@ -47,18 +48,41 @@ pub enum Command {
     /// The node's copy is gone, and can never start again under this token.
     Release {
         node: NodeRef,
-        slot: Slot,
-        token: Token,
-        reason: EndReason,
+        release: Release,
+    },
+    /// The node has been removed from the cluster, which is the operator's word that its stray copy is gone.
+    Forget {
+        node: NodeRef,
     },
     Report {
         node: NodeRef,
         stamp: Stamp,
         condition: Condition,
     },
+    /// Begins the operation with this id, if that is the next one.
+    Begin {
+        id: u64,
+        task: Task,
+        actor: Option<String>,
+    },
+    /// The leader's next step in that operation, planned under the settings of revision `base`.
+    Advance {
+        id: u64,
+        base: Revision,
+        step: Step,
+    },
     Delete {
         actor: String,
     },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Release {
+    pub slot: Slot,
+    pub token: Token,
+    pub reason: EndReason,
+    /// How the copy last failed, if that is the reason.
+    pub exit: Option<Exit>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,6 +93,9 @@ pub struct Renewal {
     pub ttl: Duration,
     /// On a holding's first renewals: the version of the workload that it will run.
     pub claims: Option<Revision>,
+    /// Asks to keep the copy running even if no further renewal gets through. Only for the available mode.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unfenced: bool,
 }
 
 /// All that the group needs to know of one candidate's side of things.
@@ -77,9 +104,34 @@ pub struct Condition {
     pub preparation: Preparation,
     /// The holding whose copy is running.
     pub running: Option<Token>,
+    /// Of that copy.
+    pub fitness: Fitness,
+    /// What its health check first found wrong, since it last passed.
+    pub complaint: Option<String>,
     /// The copy was killed and is still there.
     pub stuck: bool,
     pub failure: Option<Failure>,
+}
+
+impl Condition {
+    /// How far the copy under `token` has come.
+    pub fn fitness_of(&self, token: Token) -> Fitness {
+        if self.running == Some(token) { self.fitness } else { Fitness::NotReady }
+    }
+
+    pub fn copy_is_gone(&mut self) {
+        (self.running, self.fitness, self.complaint) = (None, Fitness::NotReady, None);
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Fitness {
+    #[default]
+    NotReady,
+    /// It passes its health check, or runs and has none.
+    Ready,
+    /// It has stayed ready through its probation. Being ready alone says nothing of a copy that crashes at once.
+    Proven,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,6 +140,8 @@ pub enum Preparation {
     None,
     Prepared(Revision),
     Unable(Revision, String),
+    /// As `Unable`, for a reason that is the node's and not the workload's. It fails no rollout.
+    Delayed(Revision, String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -110,6 +164,8 @@ pub enum Rejection {
     Outdated,
     #[error("the policy is being deleted")]
     Deleting,
+    #[error("the policy is strict, so no copy may outlive its lease")]
+    Strict,
     #[error("the command does not fit this policy")]
     Impossible,
 }
@@ -122,7 +178,10 @@ impl Command {
             Self::Expire { .. } => "expire",
             Self::Renew { .. } => "renew",
             Self::Release { .. } => "release",
+            Self::Forget { .. } => "forget",
             Self::Report { .. } => "report",
+            Self::Begin { .. } => "begin",
+            Self::Advance { .. } => "advance",
             Self::Delete { .. } => "delete",
         }
     }
@@ -138,9 +197,15 @@ impl Command {
 
     pub fn token(&self) -> Option<Token> {
         match self {
-            Self::Renew { renewal: Renewal { token, .. }, .. } | Self::Release { token, .. } => Some(*token),
+            Self::Renew { renewal: Renewal { token, .. }, .. }
+            | Self::Release { release: Release { token, .. }, .. } => Some(*token),
             _ => None,
         }
+    }
+
+    /// Whether only a leader's own judgement may propose this.
+    pub fn is_for_leaders(&self) -> bool {
+        matches!(self, Self::Grant { .. } | Self::Expire { .. } | Self::Forget { .. } | Self::Advance { .. })
     }
 
     /// The only node that may send this, for commands in which a node speaks of itself.
@@ -172,10 +237,15 @@ impl fmt::Display for Command {
                 let verb = if claims.is_some() { "claims" } else { "renews" };
                 write!(f, "{node} {verb} slot {slot} with token {token} for {}", Span(*ttl))
             }
-            Self::Release { node, slot, token, reason } => {
+            Self::Release { node, release: Release { slot, token, reason, .. } } => {
                 write!(f, "{node} releases slot {slot} with token {token}: {reason}")
             }
             Self::Report { node, condition, .. } => write!(f, "{node} {condition}"),
+            Self::Forget { node } => write!(f, "the copy on {node}, which was removed, counts as stopped"),
+            Self::Begin { id, task, actor } => {
+                write!(f, "{} begins operation {id}, to {task}", actor.as_deref().unwrap_or("the leader"))
+            }
+            Self::Advance { id, step, .. } => write!(f, "operation {id} {step}"),
             Self::Delete { actor } => write!(f, "{actor} deletes the policy"),
         }
     }
@@ -186,10 +256,17 @@ impl fmt::Display for Condition {
         match &self.preparation {
             Preparation::None => write!(f, "has nothing prepared")?,
             Preparation::Prepared(version) => write!(f, "has revision {version} prepared")?,
-            Preparation::Unable(version, why) => write!(f, "cannot prepare revision {version}: {why}")?,
+            Preparation::Unable(version, why) | Preparation::Delayed(version, why) => {
+                write!(f, "cannot prepare revision {version}: {why}")?;
+            }
         }
         if let Some(token) = self.running {
-            write!(f, "; its copy runs with token {token}")?;
+            let fitness = match self.fitness {
+                Fitness::NotReady => "is not ready",
+                Fitness::Ready => "is ready",
+                Fitness::Proven => "has stayed ready",
+            };
+            write!(f, "; its copy runs with token {token} and {fitness}")?;
         }
         if self.stuck {
             write!(f, "; its copy will not die")?;

@@ -9,6 +9,9 @@ use std::time::Duration;
 use crate::audit::EndReason;
 use crate::{Deadline, Moment, Renewal, Revision, Slot, Stamp, Timing, Token};
 
+/// How long an unfenced copy outlives its agent. No lease is as long, so a record tells which kind it is for.
+const UNFENCED_FOR: Duration = Timing::MAX_TTL.saturating_mul(2);
+
 #[derive(Debug)]
 pub struct Holding {
     slot: Slot,
@@ -20,6 +23,7 @@ pub struct Holding {
     stage: Stage,
     /// `None` until the claim is committed.
     deadline: Option<Deadline>,
+    fencing: Fencing,
     /// Unanswered renewals, oldest first, and the deadline that each would earn.
     unanswered: VecDeque<(Stamp, Deadline)>,
     last_sent: Option<Moment>,
@@ -38,6 +42,17 @@ enum Stage {
     Held,
 }
 
+/// In the available mode a copy has no deadline but its agent's life, once the log says so.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Fencing {
+    Fenced,
+    /// Since the renewal after this stamp.
+    Asking(Stamp),
+    Unfenced {
+        until: Moment,
+    },
+}
+
 impl Holding {
     pub fn claim(slot: Slot, token: Token, version: Revision, timing: Timing) -> Self {
         Self {
@@ -48,6 +63,7 @@ impl Holding {
             restart_grace: None,
             stage: Stage::Claiming(version),
             deadline: None,
+            fencing: Fencing::Fenced,
             unanswered: VecDeque::new(),
             last_sent: None,
             is_retry_waived: false,
@@ -57,8 +73,10 @@ impl Holding {
         }
     }
 
-    pub fn resume(slot: Slot, token: Token, deadline: Deadline, timing: Timing) -> Self {
+    pub fn resume(slot: Slot, token: Token, deadline: Deadline, timing: Timing, now: Moment) -> Self {
+        let until = deadline.term_at;
         Self {
+            fencing: if until.since(now) > Timing::MAX_TTL { Fencing::Unfenced { until } } else { Fencing::Fenced },
             stage: Stage::Resuming,
             deadline: Some(deadline),
             ..Self::claim(slot, token, Revision::default(), timing)
@@ -73,8 +91,33 @@ impl Holding {
         self.token
     }
 
+    /// When the watchdog is to stop the copy.
     pub fn deadline(&self) -> Option<Deadline> {
+        match self.fencing {
+            Fencing::Unfenced { until } => {
+                Some(Deadline { term_at: until, kill_at: until + self.timing.fence_grace() })
+            }
+            Fencing::Fenced | Fencing::Asking(_) => self.deadline,
+        }
+    }
+
+    /// Until when the slot is sure to be this node's.
+    pub fn earned(&self) -> Option<Deadline> {
         self.deadline
+    }
+
+    /// The version that is being claimed. `None` once it has been, or for a holding that was resumed.
+    pub fn claiming(&self) -> Option<Revision> {
+        if let Stage::Claiming(version) = self.stage { Some(version) } else { None }
+    }
+
+    /// Follows the policy's partition mode. Like a shorter ttl, the way back to strict binds before it is announced.
+    pub fn set_strict(&mut self, is_strict: bool) {
+        self.fencing = match self.fencing {
+            _ if is_strict || self.ended.is_some() => Fencing::Fenced,
+            Fencing::Fenced => Fencing::Asking(self.last_stamp),
+            unchanged => unchanged,
+        };
     }
 
     /// Whether a copy may be started: this run of the agent has had a renewal accepted.
@@ -105,7 +148,7 @@ impl Holding {
 
     /// When `renewal_due` or `check` next needs attention.
     pub fn wake_at(&self) -> Moment {
-        let live_deadline = self.deadline.filter(|_| self.ended.is_none());
+        let live_deadline = self.deadline().filter(|_| self.ended.is_none());
         live_deadline.map_or(self.renewal_due(), |deadline| deadline.term_at.min(self.renewal_due()))
     }
 
@@ -119,7 +162,9 @@ impl Holding {
             self.timing = lower;
         }
         let mut timing = self.timing.max(self.restart_grace.unwrap_or(self.timing));
-        if let (Stage::Resuming, Some(deadline)) = (self.stage, self.deadline) {
+        if let Fencing::Unfenced { until } = &mut self.fencing {
+            *until = now + UNFENCED_FOR;
+        } else if let (Stage::Resuming, Some(deadline)) = (self.stage, self.deadline) {
             // Do not give up the restart grace before the group is known to answer.
             timing = timing.max(Timing::reaching(deadline, now));
         }
@@ -128,8 +173,8 @@ impl Holding {
         self.unanswered.retain(|(_, earned)| earned.term_at > now);
         self.unanswered.push_back((stamp, earned));
         (self.last_sent, self.last_stamp, self.is_retry_waived) = (Some(now), stamp, false);
-        let claims = if let Stage::Claiming(version) = self.stage { Some(version) } else { None };
-        Renewal { slot: self.slot, token: self.token, stamp, ttl: timing.ttl(), claims }
+        let (claims, unfenced) = (self.claiming(), self.fencing != Fencing::Fenced);
+        Renewal { slot: self.slot, token: self.token, stamp, ttl: timing.ttl(), claims, unfenced }
     }
 
     /// The renewal was committed and accepted.
@@ -144,11 +189,14 @@ impl Holding {
         self.deadline = Some(self.deadline.map_or(earned, |deadline| deadline.latest(earned)));
         self.stage = Stage::Held;
         self.thawed.take_if(|before| stamp > *before);
+        if matches!(self.fencing, Fencing::Asking(before) if stamp > before) {
+            self.fencing = Fencing::Unfenced { until: now + UNFENCED_FOR };
+        }
     }
 
     /// Ends the holding if its time is up. A renewal that succeeds later does not bring it back.
     pub fn check(&mut self, now: Moment) {
-        if self.deadline.is_some_and(|deadline| now >= deadline.term_at) {
+        if self.deadline().is_some_and(|deadline| now >= deadline.term_at) {
             self.end(EndReason::LeaseExpired, now);
         }
     }
@@ -157,6 +205,7 @@ impl Holding {
     pub fn end(&mut self, reason: EndReason, now: Moment) {
         let lost = matches!(reason, EndReason::LeaseExpired | EndReason::Superseded);
         self.ended.get_or_insert(if lost && self.thawed.is_some() { EndReason::HostFrozen } else { reason });
+        self.fencing = Fencing::Fenced;
         let grace = if reason == EndReason::Superseded { Duration::ZERO } else { self.timing.fence_grace() };
         self.limit(|deadline| deadline.earliest(Deadline { term_at: now, kill_at: now + grace }));
     }

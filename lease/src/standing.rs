@@ -15,12 +15,18 @@ pub type Standing = Result<Incarnation, Exclusion>;
 pub enum Exclusion {
     Offline,
     WatchdogMissing,
+    /// Its agent speaks an older version of the lease protocol.
+    DaemonOutdated,
+    /// It has joined, and its own copy of the catalog does not have it yet.
+    IdentityPending,
+    Draining,
 }
 
 #[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[display(rename_all = "snake_case")]
 pub enum WitnessWarning {
+    WitnessNearCandidate,
     NoEligibleWitness,
     ConfiguredWitnessUnavailable,
 }

@@ -1,9 +1,13 @@
-//! Who gets a slot next, who keeps a standby for that, and when a holder makes way.
+//! Who gets a slot next, and who keeps a standby for that.
 
 use std::time::Duration;
 
 use crate::audit::EndReason;
-use crate::{Command, Config, NodeId, NodeRef, PolicyState, Preparation, Revision, Slot, SlotState, Standing, Timing};
+use crate::operation::Task;
+use crate::{
+    Command, Condition, Config, Lease, NodeId, NodeRef, PolicyState, Preparation, Slot, SlotState, Standing, Timing,
+    Token,
+};
 
 const STANDBYS: usize = 2;
 
@@ -13,14 +17,26 @@ pub struct Situation<'a> {
     pub state: &'a PolicyState,
     pub config: &'a Config,
     pub standing: &'a dyn Fn(NodeId) -> Standing,
+    /// Whether its disk takes no writes, so that it cannot hear of a grant.
+    pub is_stalled: &'a dyn Fn(NodeId) -> bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Readiness {
+/// Whether a node could start the present version.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Readiness {
     Ready,
     /// It has not said yet.
     Pending,
-    Unfit,
+    /// For a reason of the node's, which is given.
+    Unfit(String),
+    /// For a reason of the workload's.
+    Unable(String),
+}
+
+impl Readiness {
+    pub(crate) fn obstacle(self) -> Option<String> {
+        if let Self::Unfit(why) | Self::Unable(why) = self { Some(why) } else { None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,22 +58,67 @@ pub fn protected_for(slot: &SlotState, timing: Timing) -> Duration {
     }
 }
 
-impl Situation<'_> {
-    fn readiness(&self, node: NodeId) -> Readiness {
-        let Ok(incarnation) = (self.standing)(node) else { return Readiness::Unfit };
-        // A report from an earlier run of the agent may be from before a reboot.
-        let report = self.state.condition(node).filter(|(stamp, _)| stamp.incarnation >= incarnation);
-        let Some((_, condition)) = report else { return Readiness::Pending };
-        match condition.preparation {
-            _ if condition.stuck => Readiness::Unfit,
-            Preparation::Prepared(version) if version == self.config.version => Readiness::Ready,
-            Preparation::Unable(version, _) if version == self.config.version => Readiness::Unfit,
+fn has_given_up(reason: EndReason) -> bool {
+    matches!(reason, EndReason::Unhealthy | EndReason::WatchdogLost | EndReason::HostShutdown)
+}
+
+impl<'a> Situation<'a> {
+    /// `None` for an excluded node, and for a report from an earlier run of its agent, which may predate a reboot.
+    fn report(&self, node: NodeId) -> Option<&'a Condition> {
+        let (incarnation, (stamp, condition)) = (self.standing)(node).ok().zip(self.state.condition(node))?;
+        (stamp.incarnation >= incarnation).then_some(condition)
+    }
+
+    pub(crate) fn readiness(&self, node: &NodeRef) -> Readiness {
+        if let Err(exclusion) = (self.standing)(node.id) {
+            return Readiness::Unfit(format!("{node} is excluded ({exclusion})"));
+        }
+        if (self.is_stalled)(node.id) {
+            return Readiness::Unfit(format!("the disk of {node} is stalled or full"));
+        }
+        let Some(condition) = self.report(node.id) else { return Readiness::Pending };
+        let cannot = |why| format!("{node} cannot prepare the workload: {why}");
+        match &condition.preparation {
+            _ if condition.stuck => Readiness::Unfit(format!("the last copy on {node} will not die")),
+            Preparation::Prepared(version) if *version == self.config.version => Readiness::Ready,
+            Preparation::Unable(version, why) if *version == self.config.version => Readiness::Unable(cannot(why)),
+            Preparation::Delayed(version, why) if *version == self.config.version => Readiness::Unfit(cannot(why)),
             _ => Readiness::Pending,
         }
     }
 
+    fn can_start(&self, node: NodeId) -> bool {
+        self.report(node).is_some_and(|it| !it.stuck && self.state.version_to_start(&it.preparation).is_some())
+    }
+
+    fn has_standby(&self, node: NodeId) -> bool {
+        self.report(node).is_some_and(|it| {
+            self.state
+                .version_to_start(&it.preparation)
+                .is_some_and(|ours| it.preparation == Preparation::Prepared(ours))
+        })
+    }
+
+    /// The candidates that hold no slot, in takeover order.
+    pub(crate) fn spares(&self) -> impl Iterator<Item = &'a NodeRef> {
+        self.config.candidates.iter().filter(|node| self.state.lease_of(node.id).is_none())
+    }
+
+    /// The token under which the present version last failed there.
+    pub(crate) fn last_failure(&self, node: NodeId) -> Option<Token> {
+        let failure = self.state.condition(node)?.1.failure.as_ref()?;
+        (failure.version == self.config.version).then_some(failure.token)
+    }
+
     /// What the leader does with a slot that is no longer protected.
     pub fn pass_on(&self, slot: Slot, state: &SlotState) -> Option<Command> {
+        // It has served through a partition and is back, with its renewal on the way.
+        let still_serves = |lease: &Lease| {
+            lease.is_unfenced() && self.report(lease.node.id).is_some_and(|it| it.running == Some(lease.token))
+        };
+        if state.lease.as_ref().is_some_and(still_serves) {
+            return None;
+        }
         let after = state.changed;
         match self.successor(slot, state) {
             Some(to) => Some(Command::Grant { slot, to: to.clone(), after }),
@@ -66,7 +127,7 @@ impl Situation<'_> {
     }
 
     fn successor(&self, slot: Slot, state: &SlotState) -> Option<&NodeRef> {
-        if self.state.is_deleting() {
+        if !self.state.wants(slot) {
             return None;
         }
         let lapsed = state.lease.as_ref();
@@ -78,71 +139,76 @@ impl Situation<'_> {
         let passed_over: Vec<NodeId> = state.passed_over.iter().copied().chain(unclaimed).collect();
 
         let mut line: Vec<&NodeRef> = self.config.candidates.iter().collect();
-        line.retain(|node| self.state.lease_of(node.id).is_none_or(|(held, _)| held == slot));
-        line.sort_by_key(|node| (passed_over.iter().rposition(|&id| id == node.id), self.precedence(node.id, former)));
+        line.retain(|node| self.own_slot(node.id).is_none_or(|own| own == slot));
+        line.sort_by_key(|node| {
+            let is_heir = self.heir(slot) == Some(node.id);
+            let is_last_resort = self.can_start(node.id) && !self.has_standby(node.id);
+            (
+                passed_over.iter().rposition(|&id| id == node.id),
+                is_last_resort,
+                !is_heir,
+                self.precedence(node.id, former),
+            )
+        });
 
-        // A takeover goes to whoever can start now. A new policy has no copy to replace, and waits for its first choice.
-        let worth_waiting_for = |readiness| former.is_none() && readiness == Readiness::Pending;
-        let mut line = line.into_iter().map(|node| (node, self.readiness(node.id)));
-        let (node, readiness) =
-            line.find(|&(_, readiness)| readiness == Readiness::Ready || worth_waiting_for(readiness))?;
-        (readiness == Readiness::Ready).then_some(node)
+        // A takeover goes to whoever can start now. A new slot has no copy to replace, and waits for its first choice.
+        let is_worth_waiting_for = |node| former.is_none() && self.readiness(node) == Readiness::Pending;
+        let first = line.into_iter().find(|node| self.can_start(node.id) || is_worth_waiting_for(node));
+        first.filter(|node| self.can_start(node.id))
+    }
+
+    /// The node that a planned move has prepared for the slot.
+    fn heir(&self, slot: Slot) -> Option<NodeId> {
+        self.state.operations().moving().filter(|planned| planned.slot == slot).map(|planned| planned.to.id)
+    }
+
+    /// The slot that the node holds, or else a free one that is meant for it or was last its own.
+    fn own_slot(&self, node: NodeId) -> Option<Slot> {
+        let is_its = |(slot, state): &(Slot, &SlotState)| {
+            let former =
+                state.former.as_ref().filter(|(_, reason)| !has_given_up(*reason)).map(|(former, _)| former.id);
+            state.lease.is_none() && self.heir(*slot).or(former) == Some(node)
+        };
+        let held = self.state.lease_of(node).map(|(slot, _)| slot);
+        held.or_else(|| self.state.wanted_slots().find(is_its).map(|(slot, _)| slot))
     }
 
     /// Lower goes first; ties keep the order of the candidates.
-    fn precedence(&self, node: NodeId, former: Option<(NodeId, EndReason)>) -> (u8, u64) {
+    fn precedence(&self, node: NodeId, former: Option<(NodeId, EndReason)>) -> (u8, Option<Token>) {
         match former {
-            Some((id, EndReason::Unhealthy | EndReason::WatchdogLost | EndReason::HostShutdown)) if id == node => {
-                (2, 0)
-            }
-            Some((id, _)) if id == node => (0, 0),
+            Some((id, reason)) if id == node => (if has_given_up(reason) { 2 } else { 0 }, None),
             // Without this, two failing nodes would pass the slot back and forth and never try the third.
-            Some((_, EndReason::Unhealthy)) => {
-                let failure = self.state.condition(node).and_then(|(_, condition)| condition.failure.as_ref());
-                (
-                    1,
-                    failure
-                        .filter(|failure| failure.version == self.config.version)
-                        .map_or(0, |failure| failure.token.0),
-                )
-            }
-            _ => (1, 0),
+            Some((_, EndReason::Unhealthy)) => (1, self.last_failure(node)),
+            _ => (1, None),
         }
     }
 
     pub fn duty(&self, node: NodeId) -> Duty {
-        let holds = |id| self.state.lease_of(id).is_some();
+        let holds = self.state.lease_of(node).is_some();
         if self.state.is_deleting() || !self.config.is_candidate(node) {
-            return if holds(node) { Duty::Wait } else { Duty::Discard };
+            return if holds { Duty::Wait } else { Duty::Discard };
         }
-        if holds(node) {
+        if holds {
             return Duty::Prepare;
         }
         if (self.standing)(node).is_err() {
             return Duty::Wait;
         }
-        let has_failed = |id| self.state.condition(id).is_some_and(|(_, condition)| condition.failure.is_some());
-        let ahead = self.config.candidates.iter().map(|other| other.id).take_while(|&id| id != node);
-        let ahead: Vec<_> = ahead.filter(|&id| !holds(id) && !has_failed(id)).map(|id| self.readiness(id)).collect();
-        let wanted = STANDBYS + self.state.slots().filter(|(_, slot)| slot.lease.is_none()).count();
-        if ahead.iter().filter(|&&readiness| readiness != Readiness::Unfit).count() < wanted {
+        let task = self.state.operations().running().map(|operation| &operation.task);
+        if matches!(task, Some(Task::Move(planned)) if planned.to.id == node) || self.own_slot(node).is_some() {
+            return Duty::Prepare;
+        }
+        let ahead = self.spares().take_while(|other| other.id != node).filter(|it| self.last_failure(it.id).is_none());
+        let ahead: Vec<_> = ahead.map(|other| self.readiness(other)).collect();
+        let slots = self.state.slots().take(self.config.settings.replica_count());
+        let wanted = STANDBYS + slots.filter(|(_, slot)| slot.lease.is_none()).count();
+        let count = |kind: Readiness| ahead.iter().filter(|readiness| **readiness == kind).count();
+        if count(Readiness::Ready) + count(Readiness::Pending) < wanted {
             Duty::Prepare
-        } else if ahead.iter().filter(|&&readiness| readiness == Readiness::Ready).count() < wanted {
+        } else if count(Readiness::Ready) < wanted {
             Duty::Wait
         } else {
             Duty::Discard
-        }
-    }
-
-    /// Why a holder running `version` should stop its copy now. Nothing stops before its replacement is prepared.
-    pub fn planned_stop(&self, holder: NodeId, version: Revision) -> Option<EndReason> {
-        let is_ready = |node| self.readiness(node) == Readiness::Ready;
-        if self.state.is_deleting() {
-            Some(EndReason::LeaseClosed)
-        } else if !self.config.is_candidate(holder) {
-            self.config.candidates.iter().any(|node| is_ready(node.id)).then_some(EndReason::CandidateRemoved)
-        } else {
-            (version < self.config.version && is_ready(holder)).then_some(EndReason::Rollout)
         }
     }
 }

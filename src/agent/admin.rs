@@ -22,7 +22,7 @@ use crate::peer::Network;
 
 /// Long enough to ride out an election at the default ttl.
 const READ_PATIENCE: Duration = Duration::from_secs(2);
-const WRITE_PATIENCE: Duration = Duration::from_secs(8);
+pub(super) const WRITE_PATIENCE: Duration = Duration::from_secs(8);
 const READS_AT_ONCE: usize = 64;
 
 #[derive(Debug, thiserror::Error)]
@@ -33,6 +33,8 @@ pub enum AdminError {
     NotFound(String),
     #[error("{0}")]
     Conflict(String),
+    #[error("{0}")]
+    Unavailable(String),
     #[error(transparent)]
     CursorTooOld(#[from] CursorTooOld),
     #[error("{0}")]
@@ -51,7 +53,7 @@ fn no_quorum(what: &str) -> AdminError {
     ))
 }
 
-fn being_deleted(name: &str) -> AdminError {
+pub(super) fn being_deleted(name: &str) -> AdminError {
     AdminError::Conflict(format!("policy {name} is being deleted; apply it again once it has gone"))
 }
 
@@ -89,13 +91,18 @@ impl Agent {
         }
     }
 
-    fn not_found(&self, name: &str) -> AdminError {
+    pub(super) fn not_found(&self, name: &str) -> AdminError {
         let hint = self.read_catalog(|catalog| did_you_mean(name, catalog.groups_by_name().keys().map(String::as_str)));
         AdminError::NotFound(format!("there is no policy named {name:?}{hint}"))
     }
 
     /// The catalog's quorum is needed only to say that a policy does *not* exist.
-    async fn ask_policy(&self, name: &str, question: Question, patience: Duration) -> Result<Answer, AdminError> {
+    pub(super) async fn ask_policy(
+        &self,
+        name: &str,
+        question: Question,
+        patience: Duration,
+    ) -> Result<Answer, AdminError> {
         let known = || self.read_catalog(|catalog| catalog.groups_by_name().get(name).copied());
         if known().is_none() && !matches!(question, Question::Stale(_)) {
             self.refresh_catalog().await?;
@@ -111,7 +118,7 @@ impl Agent {
         answer.map_err(unanswered)?.ok_or_else(|| self.not_found(name))
     }
 
-    async fn query<T>(
+    pub(super) async fn query<T>(
         &self,
         name: &str,
         query: Query,
@@ -125,7 +132,12 @@ impl Agent {
     }
 
     /// From the leader while there is one, and otherwise from any replica, which the answer names.
-    async fn inspect<T>(&self, name: &str, query: Query, pick: fn(Answer) -> Option<T>) -> Result<T, AdminError> {
+    pub(super) async fn inspect<T>(
+        &self,
+        name: &str,
+        query: Query,
+        pick: fn(Answer) -> Option<T>,
+    ) -> Result<T, AdminError> {
         match timeout(READ_PATIENCE / 4, self.query(name, query.clone(), false, pick)).await {
             Ok(Err(AdminError::NoQuorum(_))) | Err(_) => self.query(name, query, true, pick).await,
             Ok(result) => result,

@@ -1,9 +1,10 @@
 //! The copy under a holding: starting it, restarting it in place, and stopping it on purpose.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tenure_lease::audit::EndReason;
-use tenure_lease::{Exit, Failure, Restarts, Revision};
+use tenure_lease::{Condition, Config, Exit, Failure, Fitness, Restarts, Revision};
 
 use super::Stop;
 use super::placement::Placement;
@@ -24,8 +25,12 @@ impl Tenure<'_> {
         let reason = tokio::select! {
             biased;
             reason = self.planned_stop() => reason,
-            reason = self.run_and_restart(restarts) => return reason,
+            reason = self.run_and_restart(restarts) => match reason {
+                EndReason::Unhealthy if self.placement.condition.borrow().running.is_some() => reason,
+                _ => return reason,
+            },
         };
+        self.placement.update(|condition| condition.fitness = Fitness::NotReady);
         tracing::info!(group = %policy.id, token = %self.token, %reason, "stopping the copy");
         // The lease is still renewed, so the copy has all of its grace.
         let grace = policy.state.read(|state| Some(state.config()?.settings.stop_grace.0));
@@ -37,28 +42,28 @@ impl Tenure<'_> {
     }
 
     async fn planned_stop(&self) -> EndReason {
-        let Placement { agent, policy, id, .. } = self.placement;
-        let mut news = agent.news(&policy.state);
+        let Placement { agent, policy, .. } = self.placement;
         let mut stopping = agent.stopping.subscribe();
-        loop {
-            if *stopping.borrow_and_update() == Some(Stop::HostShutdown) {
-                return EndReason::HostShutdown;
-            }
-            let reason = agent.consider(policy, |situation| {
-                let (_, lease) = situation.state.lease_of(id.node).filter(|(_, lease)| lease.token == self.token)?;
-                situation.planned_stop(id.node, lease.claim?.version)
-            });
-            if let Some(reason) = reason.flatten() {
-                return reason;
-            }
-            tokio::select! { biased; () = news.next() => {} _ = stopping.changed() => {} }
+        tokio::select! {
+            biased;
+            _ = stopping.wait_for(|stop| *stop == Some(Stop::HostShutdown)) => EndReason::HostShutdown,
+            reason = policy.state.until(|state| state.planned_stop(self.slot, self.token)) => reason,
         }
     }
 
+    /// The settings of the version that this holding runs, which may not be the newest.
+    async fn config(&self) -> Arc<Config> {
+        let known = self.placement.policy.state.until(|state| {
+            let claimed = || state.leases().find(|(_, lease)| lease.token == self.token)?.1.version();
+            state.config_of(self.version.or_else(claimed)?).cloned()
+        });
+        known.await
+    }
+
     async fn run_and_restart(&self, restarts: &mut Restarts) -> EndReason {
-        let Placement { agent, policy, id, .. } = self.placement;
-        policy.state.until(|state| state.config().map(drop)).await;
-        let Some((version, copy)) = self.placement.copy() else { return EndReason::Unhealthy };
+        let Placement { agent, id, .. } = self.placement;
+        let config = self.config().await;
+        let Some(copy) = self.placement.copy_of(&config) else { return EndReason::Unhealthy };
         // Only a copy that an earlier run of the agent started under this token is taken over as it is.
         let mut is_running =
             agent.guard.armed(*id).is_some_and(|armed| armed.token == self.token) && agent.guard.is_occupied(*id);
@@ -78,17 +83,20 @@ impl Tenure<'_> {
             } else {
                 self.start(&copy, restarts.start_within()).await
             };
-            let is_hung = matches!(start, Start::Hung(_));
-            let exit = match start {
-                Start::Running => self.watch(&copy, restarts).await,
-                Start::Failed(output) | Start::Hung(output) => Exit { code: None, output },
+            let (exit, is_hopeless) = match start {
+                Start::Running => match self.watch(&config, &copy, restarts).await {
+                    Ok(exit) => (exit, false),
+                    Err(why) => (Exit { code: None, output: format!("it is unhealthy: {why}") }, true),
+                },
+                Start::Failed(output) => (Exit { code: None, output }, false),
+                Start::Hung(output) => (Exit { code: None, output }, true),
             };
             // The watchdog's own SIGTERM is no failure of the workload.
             if agent.guard.armed(*id).is_none() {
                 return EndReason::LeaseExpired;
             }
-            self.note_failure(&copy, version, exit);
-            let Some(pause) = restarts.failed(is_hung) else { return EndReason::Unhealthy };
+            self.note_failure(&copy, config.version, exit);
+            let Some(pause) = restarts.failed(is_hopeless) else { return EndReason::Unhealthy };
             tokio::time::sleep(pause).await;
             // Somebody may have removed the container. If this fails, the start says why.
             _ = tokio::time::timeout(restarts.start_within(), agent.prepare(&copy)).await;
@@ -115,19 +123,20 @@ impl Tenure<'_> {
         }
     }
 
-    async fn watch(&self, copy: &CopySpec, restarts: &mut Restarts) -> Exit {
+    /// Returns how the copy exited, or why it is unhealthy while it still runs.
+    async fn watch(&self, config: &Config, copy: &CopySpec, restarts: &mut Restarts) -> Result<Exit, String> {
         let Placement { agent, id, .. } = self.placement;
         self.placement.update(|condition| condition.running = Some(self.token));
-        if tokio::time::timeout(Restarts::STEADY_AFTER, agent.guard.vacated(*id)).await.is_err() {
-            *restarts = Restarts::default();
-            self.placement.update(|condition| condition.failure = None);
-            agent.guard.vacated(*id).await;
+        tokio::select! {
+            biased;
+            () = agent.guard.vacated(*id) => {}
+            why = Box::pin(self.follow_health(config, copy, restarts)) => return Err(why),
         }
-        self.placement.update(|condition| condition.running = None);
-        match agent.runtime(copy) {
+        self.placement.update(Condition::copy_is_gone);
+        Ok(match agent.runtime(copy) {
             Ok(runtime) => runtime.exited(copy).await,
             Err(error) => Exit { code: None, output: error.to_string() },
-        }
+        })
     }
 
     fn note_failure(&self, copy: &CopySpec, version: Revision, exit: Exit) {

@@ -1,29 +1,19 @@
 //! What a node does for a group while it leads it. All of it works from the log, so any leader can take over.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use tenure_lease::settings::Settings;
+use tenure_lease::planner::Stability;
 use tenure_lease::succession::{Situation, protected_for};
-use tenure_lease::voters::{self, Choice, Prospect};
-use tenure_lease::{Command, Config, GroupId, Moment, NodeId, NodeRef, PolicyState, Preparation, Timing};
+use tenure_lease::{Command, Config, GroupId, Moment, NodeRef, PolicyState};
 
-use super::news::News;
+use super::voters::keep_members;
 use super::{Agent, PolicyGroup, Question};
-use crate::catalog::{self, Catalog};
-use crate::group::{Instance, Members, Outcome, Step};
-
-const RETRY_MEMBERS_EVERY: Duration = Duration::from_millis(500);
+use crate::catalog;
+use crate::group::{Instance, Outcome};
 
 impl Agent {
     pub(super) async fn lead_catalog(&self, instance: Instance) {
-        let wanted = || {
-            self.catalog.state.read(|catalog| {
-                let prospects = self.prospects(catalog, catalog.nodes().keys().copied(), &instance.voters());
-                let all = catalog.nodes().iter().map(|(&id, node)| NodeRef { id, name: node.name.clone() }).collect();
-                Some(Members { voters: voters::for_catalog(&prospects).into_iter().collect(), all })
-            })
-        };
+        let wanted = || Some(self.members_of_catalog(&instance.voters()));
         let news = self.news(&self.catalog.state);
         tokio::join!(keep_members(&instance, news, wanted), instance.place_leadership(|| None));
     }
@@ -32,12 +22,16 @@ impl Agent {
         let wanted = || policy.state.read(|state| self.members_of(state, &instance.voters()));
         // A leader that holds the slot saves a hop, and no other voter's death costs it an election.
         let holder = || {
-            let claimed =
-                |state: &PolicyState| state.leases().find_map(|(_, lease)| lease.claim.map(|_| lease.node.id));
-            policy.state.read(|state| claimed(state)).filter(|_| self.leader_follows_holder)
+            let holder = |state: &PolicyState| {
+                let holders =
+                    || state.leases().filter(|(_, lease)| lease.claim.is_some()).map(|(_, lease)| lease.node.id);
+                holders().find(|&id| id == self.me().id).or_else(|| holders().find(|&id| instance.has_voter(id)))
+            };
+            policy.state.read(|state| holder(state)).filter(|_| self.leader_follows_holder)
         };
         tokio::join!(
             self.pass_slots_on(policy, &instance),
+            self.carry_operations_out(policy, &instance),
             keep_members(&instance, self.news(&policy.state), wanted),
             instance.place_leadership(holder),
             self.follow_replaced_nodes(policy, &instance),
@@ -50,7 +44,7 @@ impl Agent {
         policy.state.read(|state| {
             let config = state.config()?;
             let standing = |node| self.standing(node, config.timing());
-            Some(decide(Situation { state, config, standing: &standing }))
+            Some(decide(Situation { state, config, standing: &standing, is_stalled: &|node| self.is_stalled(node) }))
         })
     }
 
@@ -79,12 +73,7 @@ impl Agent {
             });
             if let Some(command) = command.flatten() {
                 look_again = look_again.min(now + timing.retry_every());
-                let description = command.to_string();
-                let outcome =
-                    tokio::time::timeout(timing.renew_every(), instance.propose(self.proposal(command))).await;
-                if let Ok(Some(Outcome::Policy(Ok(_)))) = outcome {
-                    tracing::info!(group = %policy.id, "{description}");
-                }
+                self.decree(policy, instance, command).await;
             }
             tokio::select! {
                 biased;
@@ -94,60 +83,35 @@ impl Agent {
         }
     }
 
-    fn prospects<'a>(
-        &self,
-        catalog: &'a Catalog,
-        nodes: impl Iterator<Item = NodeId>,
-        voters: &[NodeRef],
-    ) -> Vec<Prospect<'a>> {
-        let prospect = |id| {
-            let is_offline = self.vitals(id, Timing::DEFAULT).is_none();
-            Some(Prospect {
-                id,
-                host: &catalog.nodes().get(&id)?.host_id,
-                offline_for: is_offline.then(|| self.node.presence.silence(id)),
-                votes_now: voters.iter().any(|voter| voter.id == id),
-            })
-        };
-        nodes.filter_map(prospect).collect()
-    }
-
-    /// The voters that these settings call for, given those that there are.
-    pub(super) fn choose_voters(
-        &self,
-        settings: &Settings,
-        candidates: &[NodeRef],
-        voters: &[NodeRef],
-    ) -> (Vec<NodeRef>, Choice) {
-        self.catalog.state.read(|catalog| {
-            let others = catalog.nodes().keys().copied().filter(|&id| candidates.iter().all(|node| node.id != id));
-            let choice = voters::for_policy(
-                &self.prospects(catalog, candidates.iter().map(|node| node.id), voters),
-                &self.prospects(catalog, others, voters),
-                settings.configured_witness().map(|name| catalog.node_named(name).map(|node| node.id)),
-            );
-            let named = |&id| Some(NodeRef { id, name: catalog.nodes().get(&id)?.name.clone() });
-            (choice.voters.iter().filter_map(named).collect(), choice)
-        })
-    }
-
-    /// `None` while this node's catalog and the policy disagree on who exists. One of them is about to catch up.
-    fn members_of(&self, state: &PolicyState, voters: &[NodeRef]) -> Option<Members> {
-        let config = state.config()?;
-        let leavers: Vec<NodeRef> = self.catalog.state.read(|catalog| {
-            let agree = config.candidates.iter().all(|node| catalog.nodes().contains_key(&node.id))
-                && voters.iter().all(|node| catalog.has_seen(node.id));
-            // A former candidate follows the log for as long as it has a copy or a standby to give up.
-            let has_standby = |id| {
-                state.condition(id).is_some_and(|(_, condition)| condition.preparation != Preparation::None)
-                    && self.vitals(id, Timing::DEFAULT).is_some()
+    async fn carry_operations_out(&self, policy: &PolicyGroup, instance: &Instance) {
+        let (mut news, mut stability, clock) = (self.news(&policy.state), Stability::default(), &self.node.clock);
+        // Until then this replica may not have applied all that earlier leaders did.
+        while !instance.confirm_leadership().await {
+            tokio::time::sleep(instance.timing.retry_every()).await;
+        }
+        loop {
+            let look_again = match self.consider(policy, |it| it.plan(&mut stability, clock.now())).unwrap_or(Err(None))
+            {
+                Ok(command) => {
+                    self.decree(policy, instance, command).await;
+                    Some(clock.now() + instance.timing.retry_every())
+                }
+                Err(due) => due,
             };
-            let leavers = catalog.nodes().iter().filter(|(id, _)| state.lease_of(**id).is_some() || has_standby(**id));
-            agree.then(|| leavers.map(|(&id, node)| NodeRef { id, name: node.name.clone() }).collect())
-        })?;
-        let (chosen, choice) = self.choose_voters(&config.settings, &config.candidates, voters);
-        let all = chosen.into_iter().chain(config.candidates.iter().cloned()).chain(leavers).collect();
-        Some(Members { voters: choice.voters.into_iter().collect(), all })
+            match look_again {
+                Some(due) => _ = tokio::time::timeout(due.since(clock.now()), news.next()).await,
+                None => news.next().await,
+            }
+        }
+    }
+
+    /// One try at committing a decision. The loops that make them look at the state again afterwards.
+    async fn decree(&self, policy: &PolicyGroup, instance: &Instance, command: Command) {
+        let description = command.to_string();
+        let proposed = instance.propose(self.proposal(command));
+        if let Ok(Some(Outcome::Policy(Ok(_)))) = tokio::time::timeout(instance.timing.renew_every(), proposed).await {
+            tracing::info!(group = %policy.id, "{description}");
+        }
     }
 
     /// A node that lost its data comes back under its old name with a new id, and takes its place as a candidate.
@@ -168,7 +132,16 @@ impl Agent {
         };
         let mut news = self.news(&policy.state);
         loop {
-            if let Some(command) = policy.state.read(|state| update(state.config()?)) {
+            // A node that takes another's name is started on that one's host, and clears it, or the host is gone.
+            let is_gone = |node: &NodeRef| {
+                let (is_removed, heir) = self.read_catalog(|it| (it.is_removed(node.id), it.node_named(&node.name)));
+                is_removed && heir.is_none_or(|heir| self.is_online(heir.id))
+            };
+            let forget = |state: &PolicyState| {
+                let (_, stray) = state.strays().find(|(_, stray)| is_gone(&stray.node))?;
+                Some(Command::Forget { node: stray.node.clone() })
+            };
+            if let Some(command) = policy.state.read(|state| update(state.config()?).or_else(|| forget(state))) {
                 instance.propose(self.proposal(command)).await;
             }
             news.next().await;
@@ -179,19 +152,5 @@ impl Agent {
         let last_token = policy.state.until(|state| state.is_finished().then(|| state.last_token())).await;
         let command = catalog::Command::DropPolicy { group: policy.id, last_token };
         self.ask(GroupId::CATALOG, &Question::Propose(command.into())).await;
-    }
-}
-
-async fn keep_members<S>(instance: &Instance, mut news: News<S>, wanted: impl Fn() -> Option<Members>) {
-    loop {
-        let step = match wanted().filter(|wanted| !wanted.voters.is_empty()) {
-            Some(wanted) => instance.step_toward(&wanted).await,
-            None => Step::Arrived,
-        };
-        match step {
-            Step::Taken => {}
-            Step::Blocked => _ = tokio::time::timeout(RETRY_MEMBERS_EVERY, news.next()).await,
-            Step::Arrived => news.next().await,
-        }
     }
 }

@@ -11,7 +11,7 @@ use super::admin::did_you_mean;
 use super::{AdminError, Agent};
 use crate::catalog::{self, Applicant, Catalog, Done, Fingerprint, Refusal};
 
-const OBSTACLES_SHOWN: usize = 10;
+pub(super) const OBSTACLES_SHOWN: usize = 10;
 
 impl Agent {
     pub fn is_online(&self, node: NodeId) -> bool {
@@ -96,7 +96,7 @@ impl Agent {
     }
 }
 
-fn find(catalog: &Catalog, name: &str) -> Result<NodeRef, AdminError> {
+pub(super) fn find(catalog: &Catalog, name: &str) -> Result<NodeRef, AdminError> {
     catalog.node_named(name).ok_or_else(|| {
         let hint = did_you_mean(name, catalog.nodes().values().map(|node| node.name.as_str()));
         AdminError::NotFound(format!("there is no node named {name:?}{hint}"))

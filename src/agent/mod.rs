@@ -5,17 +5,22 @@
 
 mod admin;
 mod copy;
+mod health;
 mod leader;
+mod logs;
 mod members;
 mod news;
+mod operate;
 mod placement;
 mod question;
 mod roster;
 mod route;
 mod serve;
+mod standby;
 mod tenure;
 mod tokens;
 mod view;
+mod voters;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -23,7 +28,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tenure_lease::settings::RuntimeKind;
-use tenure_lease::{Exclusion, GroupId, Incarnation, NodeId, NodeRef, PolicyState, Pulse, Standing, Timing};
+use tenure_lease::{Deadline, Exclusion, GroupId, Incarnation, NodeId, NodeRef, PolicyState, Pulse, Standing, Timing};
 use tenure_raft_store::Store;
 use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
@@ -34,6 +39,7 @@ use crate::group::{Group, Services};
 use crate::peer::{Network, Vitals};
 use crate::runtime::{Guard, Runtime};
 pub use admin::{AdminError, found_cluster};
+pub use logs::LogRequest;
 pub use question::{Answer, Question};
 
 const LONGEST_WAIT_FOR_RESTART_GRACE: Duration = Duration::from_secs(5);
@@ -69,6 +75,7 @@ pub struct Agent {
     pulse: Mutex<Pulse>,
     leader_follows_holder: bool,
     catalog: Group<Catalog>,
+    roll: Mutex<roster::Roll>,
     policies: Mutex<BTreeMap<GroupId, roster::Running>>,
     detours: Mutex<BTreeMap<GroupId, route::Detour>>,
     stopping: watch::Sender<Option<Stop>>,
@@ -95,6 +102,7 @@ impl Agent {
             guard,
             runtimes,
             pulse: Mutex::default(),
+            roll: Mutex::default(),
             leader_follows_holder,
             policies: Mutex::default(),
             detours: Mutex::default(),
@@ -124,6 +132,19 @@ impl Agent {
         }
     }
 
+    /// For a node that the cluster has put out. No lease can be renewed, and an unfenced copy would run on for minutes.
+    pub fn abandon_copies(&self) {
+        let now = self.node.clock.now();
+        let soon = Deadline { term_at: now, kill_at: now + Timing::DEFAULT.fence_grace() };
+        for placement in self.guard.placements() {
+            if let Some(armed) = self.guard.armed(placement)
+                && let Err(error) = self.guard.set_deadline(placement, armed.token, armed.deadline.earliest(soon))
+            {
+                tracing::error!(%placement, %error, "the copy runs until its deadline");
+            }
+        }
+    }
+
     pub fn me(&self) -> &NodeRef {
         &self.node.me
     }
@@ -138,9 +159,11 @@ impl Agent {
     }
 
     fn own_vitals(&self) -> Vitals {
+        let identity_pending = !self.roll.lock().has_me;
         Vitals {
             runtimes: self.runtimes.keys().copied().collect(),
             watchdog_missing: !self.runtimes.is_empty() && self.watchdog_is_lost(),
+            identity_pending,
             ..self.node.vitals()
         }
     }
@@ -150,7 +173,13 @@ impl Agent {
         if node == self.me().id { Some(self.own_vitals()) } else { self.node.presence.vitals(node, timing) }
     }
 
+    /// Such a peer answers pings, and follows no log. This node's own stall costs it its leadership instead.
+    fn is_stalled(&self, node: NodeId) -> bool {
+        self.node.presence.vitals(node, Timing::DEFAULT).is_some_and(|vitals| vitals.is_stalled())
+    }
+
     fn standing(&self, node: NodeId, timing: Timing) -> Standing {
-        self.vitals(node, timing).ok_or(Exclusion::Offline)?.standing()
+        let run = self.vitals(node, timing).ok_or(Exclusion::Offline)?.standing()?;
+        if self.roll.lock().draining.contains(&node) { Err(Exclusion::Draining) } else { Ok(run) }
     }
 }

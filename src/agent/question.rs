@@ -1,10 +1,11 @@
 //! What can be asked of a group, from any node.
 
 use serde::{Deserialize, Serialize};
-use tenure_client::types::{Applied, EventPage, Policy, RaftLog, RaftStatus};
+use tenure_client::types::{Applied, EventPage, Operation, Policy, RaftLog, RaftStatus};
 use tenure_lease::audit::CursorTooOld;
+use tenure_lease::operation::{Request, Task};
 use tenure_lease::settings::Settings;
-use tenure_lease::{NodeId, NodeRef};
+use tenure_lease::{NodeId, NodeRef, Slot};
 
 use crate::group::{Command, Outcome};
 
@@ -25,6 +26,11 @@ pub enum Query {
     Status,
     /// What applying these settings would do.
     Preview(Box<Settings>, Vec<NodeRef>),
+    /// What the request would come to.
+    Vet(Request),
+    Operation(u64),
+    /// The node that has, or last had, the slot's copy.
+    Whereabouts(Option<Slot>),
     Events {
         after: Option<u64>,
     },
@@ -44,6 +50,10 @@ pub enum Answer {
     Status(Option<Box<Policy>>),
     /// `None` if the policy is being deleted.
     Preview(Option<Applied>),
+    /// With the id that the operation would get.
+    Vet(Result<(u64, Task), String>),
+    Operation(Option<Operation>),
+    Whereabouts(Result<NodeRef, String>),
     Events(Result<EventPage, CursorTooOld>),
     Raft(RaftStatus),
     Log(RaftLog),

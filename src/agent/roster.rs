@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tenure_lease::{GroupId, PlacementId, Timing, Token};
+use tenure_lease::{GroupId, NodeId, PlacementId, Timing, Token};
 use tokio::task::JoinSet;
 
 use super::placement::Placement;
@@ -19,7 +19,21 @@ pub(super) struct Running {
     tasks: JoinSet<()>,
 }
 
+/// What the catalog says of the nodes' standings, for use while the catalog itself is being read.
+#[derive(Default)]
+pub(super) struct Roll {
+    pub has_me: bool,
+    pub draining: BTreeSet<NodeId>,
+}
+
 impl Agent {
+    pub(super) fn call_the_roll(&self) {
+        self.read_catalog(|catalog| {
+            let draining = catalog.nodes().iter().filter(|(_, node)| node.is_draining()).map(|(&id, _)| id).collect();
+            *self.roll.lock() = Roll { has_me: catalog.has_seen(self.me().id), draining };
+        });
+    }
+
     pub(super) fn policy(&self, id: GroupId) -> Option<Arc<PolicyGroup>> {
         self.policies.lock().get(&id).map(|running| running.group.clone())
     }
@@ -56,6 +70,7 @@ impl Agent {
 
     pub(super) async fn follow_catalog(self: &Arc<Self>) -> io::Error {
         self.catalog.started().await;
+        self.call_the_roll();
         let stored = match self.node.store.groups().await {
             Ok(stored) => stored.into_iter().map(GroupId).filter(|&id| id != GroupId::CATALOG),
             Err(error) => return error,
@@ -72,6 +87,7 @@ impl Agent {
                 self.start_what_is_new();
                 let now = self.read_catalog(|catalog| catalog.nodes().clone());
                 if std::mem::replace(&mut nodes, now) != nodes {
+                    self.call_the_roll();
                     self.node.presence.announce_change();
                 }
                 changes.next().await;

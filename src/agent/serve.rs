@@ -69,6 +69,7 @@ impl Agent {
             Request::Forwarded(group, question) if self.may_forward(from, group, &question) => {
                 Box::pin(self.answer(group, question)).await.map(Reply::Answer)
             }
+            Request::Output(group, request) => Some(Reply::Output(Box::pin(self.own_output(group, request)).await)),
             _ => None,
         }
     }
@@ -123,6 +124,15 @@ impl Agent {
                 let preview = |state: &_| self.preview(state, &instance.voters(), &settings, &candidates);
                 Answer::Preview(self.policy(group)?.state.read(|state| preview(state)))
             }
+            Query::Vet(request) => Answer::Vet(self.consider(&*self.policy(group)?, |situation| {
+                Ok((situation.state.operations().next_id(), situation.vet(&request)?))
+            })?),
+            Query::Operation(id) => Answer::Operation(self.consider(&*self.policy(group)?, |situation| {
+                Some(super::view::operation(situation, situation.state.operations().get(id)?))
+            })?),
+            Query::Whereabouts(slot) => {
+                Answer::Whereabouts(self.consider(&*self.policy(group)?, |it| super::logs::whereabouts(it, slot))?)
+            }
             Query::Events { after } => Answer::Events(self.policy(group)?.state.read(|state| {
                 let events = state.events().after(after)?.cloned().collect();
                 let cursor = state.events().last_id().max(after.unwrap_or(0));
@@ -147,8 +157,7 @@ fn speaker(question: &Question) -> Option<NodeId> {
 
 /// A node speaks only for itself, and only a leader's own timer takes a slot away.
 fn may_ask(from: NodeId, question: &Question) -> bool {
-    use tenure_lease::Command::{Expire, Grant};
-    let takes_slot = matches!(question, Question::Propose(Command::Policy(proposal))
-        if matches!(proposal.command, Grant { .. } | Expire { .. }));
+    let takes_slot =
+        matches!(question, Question::Propose(Command::Policy(proposal)) if proposal.command.is_for_leaders());
     !takes_slot && speaker(question).is_none_or(|speaker| speaker == from)
 }

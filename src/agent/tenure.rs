@@ -10,7 +10,7 @@ use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tenure_lease::audit::EndReason;
 use tenure_lease::{
-    Command, Deadline, Effort, Holding, Moment, Outcome, Rejection, Restarts, Slot, Stamp, Timing, Token,
+    Command, Deadline, Effort, Holding, Moment, Rejection, Release, Restarts, Revision, Slot, Timing, Token,
 };
 use tokio::sync::watch;
 
@@ -23,6 +23,8 @@ pub(super) struct Tenure<'a> {
     pub placement: &'a Placement<'a>,
     pub slot: Slot,
     pub token: Token,
+    /// The version that was claimed. `None` if an earlier run of the agent did that.
+    pub version: Option<Revision>,
     holding: watch::Sender<Holding>,
     /// The deadline that the watchdog has. `None` until it is first given one.
     watchdog_has: Mutex<Option<Deadline>>,
@@ -36,6 +38,7 @@ impl<'a> Tenure<'a> {
             placement,
             slot: holding.slot(),
             token: holding.token(),
+            version: holding.claiming(),
             watchdog_has: Mutex::new(holding.deadline()),
             holding: watch::Sender::new(holding),
             is_superseded: AtomicBool::new(false),
@@ -53,8 +56,9 @@ impl<'a> Tenure<'a> {
         let was_claimed = self.holding.borrow().deadline().is_some();
         if was_claimed || !self.is_superseded.load(Ordering::Relaxed) {
             tracing::info!(%group, token = %self.token, %reason, "the copy is gone; releasing the slot");
-            let (node, slot, token) = (agent.me().clone(), self.slot, self.token);
-            let mut released = pin!(agent.commit(group, Command::Release { node, slot, token, reason }));
+            let failure = self.placement.condition.borrow().failure.clone().filter(|_| reason == EndReason::Unhealthy);
+            let release = Release { slot: self.slot, token: self.token, reason, exit: failure.map(|it| it.exit) };
+            let mut released = pin!(agent.commit(group, Command::Release { node: agent.me().clone(), release }));
             // Past one ttl the lease has run out anyway, and the release is no reason to hold a shutdown up.
             if tokio::time::timeout(self.placement.timing().ttl(), &mut released).await.is_err() {
                 drop(ready_for_exit);
@@ -148,14 +152,19 @@ impl<'a> Tenure<'a> {
         let mut changes = policy.state.changes();
         let mut stopping = agent.stopping.subscribe();
         let mut restart_deadline: Option<Deadline> = None;
+        // Settings that this replica still has, and that the group has said are strict by now.
+        let mut outdated = None;
         loop {
             let timing = self.placement.timing();
             if policy.state.read(|state| state.has_ended(self.token)) {
                 self.superseded();
             }
             let stop = *stopping.borrow_and_update();
+            let available =
+                policy.state.read(|state| state.config().filter(|it| !it.is_strict()).map(|config| config.revision));
             let (renewal, wake_at) = self.update(|holding, now| {
                 holding.retime(timing, now);
+                holding.set_strict(available <= outdated);
                 if agent.watchdog_is_lost() {
                     holding.end(EndReason::WatchdogLost, now);
                 }
@@ -173,15 +182,19 @@ impl<'a> Tenure<'a> {
                 (renewal, holding.wake_at())
             });
             let watchdog_has = *self.watchdog_has.lock();
-            if restart_deadline.zip(watchdog_has).is_some_and(|(wanted, has)| has.term_at >= wanted.term_at) {
+            let assured = watchdog_has.zip(self.holding.borrow().earned()).map(|(has, earned)| has.earliest(earned));
+            if restart_deadline.zip(assured).is_some_and(|(wanted, assured)| assured.term_at >= wanted.term_at) {
                 ready_for_exit();
             }
             if let Some((renewal, reach, reading)) = renewal.filter(|_| !self.is_superseded.load(Ordering::Relaxed)) {
                 // A renewal must not let the voters act sooner than the watchdog would, should it have refused.
-                if watchdog_has.is_none_or(|has| has.kill_at <= Timing::new(renewal.ttl).deadline(reading).kill_at) {
+                let latest = Timing::new(renewal.ttl).deadline(reading).kill_at;
+                if renewal.unfenced || watchdog_has.is_none_or(|has| has.kill_at <= latest) {
                     let question =
                         Question::Propose(agent.proposal(Command::Renew { node: agent.me().clone(), renewal }));
-                    replies.push(async move { (renewal.stamp, agent.try_ask(policy.id, &question, reach).await) });
+                    replies.push(async move {
+                        (renewal.stamp, available, agent.try_ask(policy.id, &question, reach).await)
+                    });
                 }
             }
             // Long leases must not make a lost watchdog slow to notice, nor a suspend.
@@ -189,21 +202,18 @@ impl<'a> Tenure<'a> {
             tokio::select! {
                 biased;
                 Ok(lost) = freezes.recv() => self.update(|holding, now| holding.frozen(lost, now)),
-                Some((stamp, answer)) = replies.next() => {
-                    self.answered(stamp, answer.and_then(super::Answer::into_policy_outcome));
+                Some((stamp, sent_under, answer)) = replies.next() => {
+                    match answer.and_then(super::Answer::into_policy_outcome) {
+                        Some(Ok(_)) => self.update(|holding, now| holding.accepted(stamp, now)),
+                        Some(Err(Rejection::NotHolder(_))) => self.superseded(),
+                        Some(Err(Rejection::Strict)) => outdated = outdated.max(sent_under),
+                        Some(Err(_)) | None => {}
+                    }
                 }
                 () = changes.next() => {}
                 _ = stopping.changed() => {}
                 () = agent.node.clock.sleep_until(wake_at) => {}
             }
-        }
-    }
-
-    fn answered(&self, stamp: Stamp, outcome: Option<Outcome>) {
-        match outcome {
-            Some(Ok(_)) => self.update(|holding, now| holding.accepted(stamp, now)),
-            Some(Err(Rejection::NotHolder(_))) => self.superseded(),
-            Some(Err(_)) | None => {}
         }
     }
 

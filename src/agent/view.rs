@@ -1,13 +1,16 @@
 //! A policy and the nodes, as the API shows them.
 
 use tenure_client::types::{
-    Applied, Change, ExcludedNode, Failure, Holder, Lease, Mode, Node, Placement, PlacementState, Policy, Reason,
-    VoterMargin, Witness,
+    Applied, Change, ExcludedNode, Failure, Holder, Lease, Mode, Node, Operation, OperationState, Placement,
+    PlacementState, Policy, Reason, VoterMargin, Witness,
 };
 use tenure_lease::settings::Settings;
 use tenure_lease::succession::Situation;
 use tenure_lease::voters::majority;
-use tenure_lease::{Condition, NodeRef, PlacementId, PolicyState, Preparation, Span, Timing, WitnessWarning};
+use tenure_lease::{
+    Command, Condition, EntryId, Fitness, NodeRef, PlacementId, PolicyState, Preparation, Proposal, Span, Timing,
+    Token, WitnessWarning,
+};
 
 use super::{Agent, PolicyGroup};
 
@@ -31,7 +34,7 @@ fn too_few_voters(voters: &[NodeRef]) -> Option<String> {
 impl Agent {
     pub(super) fn status_of(&self, policy: &PolicyGroup, voters: &[NodeRef], stale: bool) -> Option<Policy> {
         self.consider(policy, |situation| {
-            let Situation { state, config, standing } = situation;
+            let Situation { state, config, standing, .. } = situation;
             let mut voters = voters.to_vec();
             voters.sort_by_key(|voter| config.candidates.iter().position(|node| node == voter).unwrap_or(usize::MAX));
             let reachable = voters.iter().filter(|voter| self.vitals(voter.id, Timing::DEFAULT).is_some()).count();
@@ -39,7 +42,10 @@ impl Agent {
             let voter_margin =
                 VoterMargin { voters: voters.len(), reachable, required, margin: reachable as i64 - required as i64 };
 
-            let holders = state.slots().map(|(slot, held)| {
+            let shown = state
+                .slots()
+                .filter(|(slot, it)| usize::from(slot.0) < config.settings.replica_count() || it.lease.is_some());
+            let holders = shown.map(|(slot, held)| {
                 let claimed = held.lease.as_ref().and_then(|lease| Some((lease, lease.claim?)));
                 Holder {
                     slot,
@@ -48,8 +54,7 @@ impl Agent {
                         .map(|(lease, _)| PlacementId { group: policy.id, node: lease.node.id }.to_string()),
                     holder_since: claimed.map(|(_, claim)| claim.since),
                     token: claimed.map(|(lease, _)| lease.token),
-                    ready: claimed
-                        .is_some_and(|(lease, _)| placement(situation, &lease.node).state == PlacementState::Running),
+                    ready: claimed.is_some_and(|(lease, _)| state.fitness(lease) >= Fitness::Ready),
                 }
             });
             let involved = config.candidates.iter().chain(voters.iter().filter(|voter| !config.is_candidate(voter.id)));
@@ -69,8 +74,12 @@ impl Agent {
                 settings: config.settings.redacted(),
                 revision: config.revision,
                 deleting: state.is_deleting(),
+                stopped: state.is_stopped(),
+                stray_holders: names(state.strays().map(|(_, stray)| &stray.node)),
+                strict_pending_on: names(state.unfenced().filter(|_| config.is_strict())),
+                operation: state.operations().latest().map(|latest| operation(situation, latest)),
                 stale,
-                warnings: warnings(&placements, voter_margin),
+                warnings: [warnings(&placements, voter_margin), lease_warnings(situation)].concat(),
                 placements,
                 lease: Lease {
                     mode: Mode::Lease,
@@ -100,17 +109,21 @@ impl Agent {
             Some(old) if old.settings == *settings && old.candidates == candidates => Change::Unchanged,
             Some(_) => Change::Changed,
         };
-        let new_workload = state.config().is_some_and(|old| old.settings.workload() != settings.workload());
-        let moves = state.leases().filter_map(|(slot, lease)| match &lease.node {
-            node if !candidates.contains(node) => {
-                Some(format!("{node} hands slot {slot} off once another candidate is prepared"))
-            }
-            node if new_workload => Some(format!("{node} restarts its copy once the new version is prepared")),
-            _ => None,
-        });
+        let mut future = state.clone();
+        let command = Command::Configure {
+            base: state.revision(),
+            settings: Box::new(settings.clone()),
+            candidates: candidates.to_vec(),
+            token_floor: Token::default(),
+            actor: String::new(),
+        };
+        future.apply(EntryId::default(), &Proposal { at: self.node.presence.wall(), command }).ok()?;
+        let standing = |node| self.standing(node, Timing::DEFAULT);
+        let situation =
+            Situation { state: &future, config: future.config()?, standing: &standing, is_stalled: &|_| false };
 
         let timing = Timing::new(settings.lease_ttl.0);
-        let mut warnings: Vec<_> = too_few_voters(&voters).into_iter().collect();
+        let mut warnings: Vec<_> = too_few_voters(&voters).into_iter().chain(two_may_run(situation)).collect();
         for node in candidates {
             let kind = settings.workload().map(|workload| workload.runtime());
             warnings.extend(match (self.vitals(node.id, Timing::DEFAULT), kind) {
@@ -130,13 +143,13 @@ impl Agent {
                 round_trip.as_millis()
             ));
         }
-        (!state.is_deleting()).then(|| Applied {
+        Some(Applied {
             change,
             dry_run: true,
             revision: state.revision(),
             witness: witness(&voters, candidates, choice.warning),
             voters: names(&voters),
-            moves: moves.collect(),
+            moves: if change == Change::Unchanged { Vec::new() } else { situation.foresee() },
             warnings,
         })
     }
@@ -161,7 +174,9 @@ fn placement(Situation { state, config, .. }: Situation, node: &NodeRef) -> Plac
     let condition = state.condition(node.id).map_or(&silent, |(_, condition)| condition);
     let token = state.lease_of(node.id).map(|(_, lease)| lease.token);
     let unable = match &condition.preparation {
-        Preparation::Unable(version, why) if *version == config.version => Some(why.clone()),
+        Preparation::Unable(version, why) | Preparation::Delayed(version, why) if *version == config.version => {
+            Some(why.clone())
+        }
         _ => None,
     };
     let state = match token {
@@ -178,13 +193,56 @@ fn placement(Situation { state, config, .. }: Situation, node: &NodeRef) -> Plac
     Placement {
         node_id: node.name.clone(),
         state,
-        message: stuck.or(unable),
+        message: stuck.or(unable).or(condition.complaint.clone().filter(|_| state == PlacementState::Running)),
         last_failure: failure.map(|failure| Failure {
             at: failure.at,
             exit_code: failure.exit.code,
             last_output: failure.exit.output.clone(),
         }),
     }
+}
+
+pub(super) fn operation(situation: Situation, operation: &tenure_lease::operation::Operation) -> Operation {
+    let (state, message) = match operation.ending.as_ref().map(|ending| &ending.failure) {
+        None => (OperationState::Running, Some(situation.progress(operation))),
+        Some(None) => (OperationState::Succeeded, None),
+        Some(failure) => (OperationState::Failed, failure.clone()),
+    };
+    Operation {
+        id: operation.id,
+        kind: operation.task.kind(),
+        task: operation.task.to_string(),
+        state,
+        message,
+        actor: operation.actor.clone(),
+        started_at: operation.started_at,
+        ended_at: operation.ending.as_ref().map(|ending| ending.at),
+    }
+}
+
+fn two_may_run(Situation { state, config, .. }: Situation) -> Option<String> {
+    let awaited = names(state.unfenced()).join(", ");
+    if config.is_strict() {
+        (!awaited.is_empty()).then(|| format!("the strict mode is pending on {awaited}; until then two copies may run"))
+    } else {
+        Some("the partition mode is available: during a partition two copies may run in one slot".into())
+    }
+}
+
+fn lease_warnings(situation: Situation) -> Vec<String> {
+    let state = situation.state;
+    let strays = state.strays().map(|(slot, stray)| {
+        let (node, token) = (&stray.node, stray.token);
+        format!(
+            "{node} may still run a copy in slot {slot} with token {token}; if it is off for good, remove that node"
+        )
+    });
+    let stranded = state.leases().filter(|(slot, _)| state.wants(*slot)).filter_map(|(slot, lease)| {
+        let (reason, why) = (situation.must_leave(&lease.node)?, situation.any_spare().err()?);
+        let is_leaving = state.operations().moving().is_some_and(|planned| planned.slot == slot);
+        (!is_leaving).then(|| format!("{} should hand slot {slot} off ({reason}), but {why}", lease.node))
+    });
+    two_may_run(situation).into_iter().chain(strays).chain(stranded).collect()
 }
 
 fn warnings(placements: &[Placement], margin: VoterMargin) -> Vec<String> {

@@ -1,6 +1,7 @@
 //! The REST API. Handlers only translate: what they do is in [`crate::agent`].
 
 mod access;
+mod operations;
 mod problem;
 mod remote;
 
@@ -15,11 +16,12 @@ use axum::serve::IncomingStream;
 use axum::{Json, Router};
 use bytes::Bytes;
 use serde::Deserialize;
-use tenure_client::types::{Applied, EventPage, NodeList, Policy, PolicyList, RaftLog, RaftStatus};
+use tenure_client::types::{Applied, EventPage, LogPage, NodeList, Policy, PolicyList, RaftLog, RaftStatus};
+use tenure_lease::operation::Request;
 use tenure_lease::settings::{Invalid, MAX_POLICY_BYTES, Settings};
 use tokio::net::UnixListener;
 
-use crate::agent::Agent;
+use crate::agent::{Agent, LogRequest};
 use crate::daemon::Notary;
 pub use problem::from_value;
 use problem::{Failure, json_body};
@@ -57,10 +59,18 @@ impl Api {
             .route("/v1/policies", get(policies))
             .route("/v1/policies/{name}", get(policy).put(apply).delete(delete))
             .route("/v1/policies/{name}/events", get(events))
+            .route("/v1/policies/{name}/handoff", post(operations::handoff))
+            .route("/v1/policies/{name}/stop", operations::plain(Request::Stop))
+            .route("/v1/policies/{name}/start", operations::plain(Request::Start))
+            .route("/v1/policies/{name}/restart", operations::plain(Request::Restart))
+            .route("/v1/policies/{name}/operations/{id}", get(operations::operation))
+            .route("/v1/policies/{name}/logs", get(logs))
             .route("/v1/policies/{name}/raft", get(raft_status))
             .route("/v1/policies/{name}/raft/log", get(raft_log))
             .route("/v1/nodes", get(nodes))
             .route("/v1/nodes/{name}", routing::delete(remove_node))
+            .route("/v1/nodes/{name}/drain", post(operations::drain))
+            .route("/v1/nodes/{name}/undrain", post(operations::undrain))
             .route("/v1/join-tokens", post(access::create_join_token))
             .route("/v1/tokens", get(access::tokens).post(access::create_token))
             .route("/v1/tokens/{name}", routing::delete(access::revoke_token))
@@ -134,6 +144,14 @@ struct EventParams {
 async fn events(State(api): Shared, Path(name): Path<String>, params: Params<EventParams>) -> Reply<EventPage> {
     let Query(EventParams { after, stale }) = params?;
     Ok(Json(api.agent.events(&name, after, stale).await?))
+}
+
+async fn logs(State(api): Shared, Path(name): Path<String>, params: Params<LogRequest>) -> Reply<LogPage> {
+    let Query(request) = params?;
+    if request.lines > Some(LogPage::MAX_LINES) {
+        return Err(Failure::bad_request(format!("at most {} lines can be had at once", LogPage::MAX_LINES)));
+    }
+    Ok(Json(api.agent.logs(&name, request).await?))
 }
 
 async fn raft_status(State(api): Shared, Path(name): Path<String>) -> Reply<RaftStatus> {

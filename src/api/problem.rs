@@ -83,6 +83,7 @@ impl From<AdminError> for Failure {
             AdminError::Invalid(invalid) => return invalid.into(),
             AdminError::NotFound(_) => (StatusCode::NOT_FOUND, "not_found"),
             AdminError::Conflict(_) => (StatusCode::CONFLICT, "conflict"),
+            AdminError::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
             AdminError::CursorTooOld(_) => (StatusCode::GONE, "cursor_too_old"),
             AdminError::NoQuorum(_) => (StatusCode::SERVICE_UNAVAILABLE, "no_quorum"),
         };
@@ -134,8 +135,13 @@ pub fn from_value<T: DeserializeOwned>(value: serde_json::Value) -> Result<T, In
             other => format!("/{}", other.to_string().replace('~', "~0").replace('/', "~1")),
         };
         let pointer: String = error.path().iter().map(step).collect();
-        // serde quotes the offending value, and one under `env` may be a secret.
-        let is_env = error.path().iter().any(|segment| matches!(segment, Segment::Map { key } if key == "env"));
-        Invalid::at(pointer, if is_env { "env maps names to strings".to_owned() } else { error.inner().to_string() })
+        // serde quotes the offending value, and one under `env` or `registry` may be a secret.
+        let is_under = |name| error.path().iter().any(|segment| matches!(segment, Segment::Map { key } if key == name));
+        let message = match () {
+            () if is_under("env") => "env maps names to strings".to_owned(),
+            () if is_under("registry") => "a login is a username, and a password or a password file".to_owned(),
+            () => error.inner().to_string(),
+        };
+        Invalid::at(pointer, message)
     })
 }

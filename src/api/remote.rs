@@ -42,7 +42,9 @@ pub struct RemoteApi {
 /// By method, so that a new route that changes something is closed to all but admins.
 fn role_needed(method: &Method, path: &str) -> Role {
     let reads = matches!(*method, Method::GET | Method::HEAD);
-    if reads && !path.starts_with("/v1/tokens") { Role::Read } else { Role::Admin }
+    // A workload may print secrets in forms that cannot be recognised.
+    let is_output = matches!(path.split('/').collect::<Vec<_>>()[..], ["", "v1", "policies", _, "logs"]);
+    if reads && !path.starts_with("/v1/tokens") && !is_output { Role::Read } else { Role::Admin }
 }
 
 impl RemoteApi {

@@ -43,6 +43,9 @@ pub enum Command {
     Remove { node: NodeId, removals_seen: u64 },
     #[display("node {node} moves to {address}")]
     Move { node: NodeId, address: String },
+    /// Odd turns drain. Counting them keeps a late duplicate from undoing the next.
+    #[display("node {node} is {}drained", if turn % 2 == 1 { "" } else { "un" })]
+    Drain { node: NodeId, turn: u64 },
     #[display("node {node} has a certificate from CA {certified}")]
     Keys { node: NodeId, signer: Option<Generation>, certified: Generation },
     #[display("CA {} is trusted", _0.current.generation)]

@@ -47,6 +47,14 @@ pub struct NodeRecord {
     pub signer: Option<Generation>,
     /// The CA that its certificate is from.
     pub certified: Generation,
+    /// Counts the times that it was drained and undrained.
+    pub drain_turns: u64,
+}
+
+impl NodeRecord {
+    pub fn is_draining(&self) -> bool {
+        self.drain_turns % 2 == 1
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -141,6 +149,11 @@ impl Catalog {
                 self.nodes.entry(*node).and_modify(|record| record.address.clone_from(address));
                 Ok(Done::Recorded)
             }
+            Command::Drain { node, turn } => {
+                let record = self.nodes.get_mut(node).ok_or(Refusal::Outdated)?;
+                record.drain_turns = record.drain_turns.max(*turn);
+                Ok(Done::Recorded)
+            }
             Command::Keys { node, signer, certified } => {
                 self.require_key_to_survive(*node, *signer)?;
                 self.nodes.entry(*node).and_modify(|record| (record.signer, record.certified) = (*signer, *certified));
@@ -215,8 +228,10 @@ impl Catalog {
     fn add(&mut self, applicant: &Applicant, signer: Option<Generation>) -> NodeRef {
         let Applicant { name, address, host_id, key, .. } = applicant.clone();
         self.last_node = self.last_node.next();
-        self.nodes
-            .insert(self.last_node, NodeRecord { name: name.clone(), address, host_id, key, signer, certified: 0 });
+        self.nodes.insert(
+            self.last_node,
+            NodeRecord { name: name.clone(), address, host_id, key, signer, certified: 0, drain_turns: 0 },
+        );
         NodeRef { id: self.last_node, name }
     }
 

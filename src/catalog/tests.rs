@@ -45,6 +45,16 @@ fn create_token(catalog: &Catalog, secret: usize, name: String, now: i64) -> Com
 }
 
 #[test]
+fn a_late_repeat_of_a_drain_does_not_undo_the_undrain() {
+    let (mut catalog, node) = (founded(), NodeId(1));
+    let is_draining_after = |turn| {
+        catalog.apply(&Command::Drain { node, turn }).unwrap();
+        catalog.nodes()[&node].is_draining()
+    };
+    assert_eq!([1, 1, 2, 1, 3].map(is_draining_after), [true, true, false, false, true]);
+}
+
+#[test]
 fn a_join_token_admits_one_node_once_and_only_in_time() {
     let mut catalog = founded();
     assert_eq!(catalog.apply(&admit(1, applicant("b"))), Err(Refusal::UnknownJoinToken));

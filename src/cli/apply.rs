@@ -41,6 +41,7 @@ pub async fn run(client: &Client, options: &Options) -> anyhow::Result<()> {
     let witness = applied.witness.node_id.map(|node| format!(" (witness: {node})")).unwrap_or_default();
     say(format_args!("Voters: {}{witness}", applied.voters.join(", ")))?;
     applied.moves.iter().try_for_each(|planned| say(format_args!("Move: {planned}")))?;
+    applied.witness.warning.iter().for_each(|warning| note(format_args!("warning: {warning}")));
     applied.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
     Ok(())
 }

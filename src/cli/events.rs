@@ -106,10 +106,14 @@ pub fn describe(event: &Event, width: usize) -> String {
         Action::LeaseFenced => format!("{from} stopped its copy with token {token} ({reason})"),
         Action::SettingsChanged => format!("revision {}, by {actor}", or_dash(details.revision)),
         Action::PolicyDeleted => format!("by {actor}"),
+        Action::OperationRequested => format!("{}, by {actor}", or_dash(details.message.as_ref())),
+        Action::OperationFailed => {
+            format!("{}: {}", or_dash(details.operation.as_ref()), or_dash(details.message.as_ref()))
+        }
     };
     let action = word(&event.action);
     format!(
-        "{}  {:width$}  {:<16}  {what}",
+        "{}  {:width$}  {:<19}  {what}",
         time(event.at),
         event.policy,
         action.rsplit('.').next().unwrap_or_default()

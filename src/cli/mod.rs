@@ -4,12 +4,16 @@ mod access;
 mod apply;
 mod delete;
 mod demo;
+mod drain;
 mod events;
+mod logs;
 mod nodes;
+mod operations;
 mod output;
 mod policy_file;
 mod raft;
 mod status;
+mod waiting;
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -70,7 +74,11 @@ enum Ask {
     Status(status::Options),
     /// Show takeovers, fences and changes
     Events(events::Options),
-    /// Stop a policy's copy and remove the policy
+    /// Show what a copy prints, on whichever node it runs
+    Logs(logs::Options),
+    #[command(flatten)]
+    Operate(operations::Command),
+    /// Stop a policy's copies and remove the policy
     Delete {
         #[arg(value_parser = name)]
         policy: String,
@@ -134,6 +142,8 @@ impl Ask {
             Self::Apply(options) => apply::run(client, &options).await,
             Self::Status(options) => status::run(client, &options).await,
             Self::Events(options) => events::run(client, &options).await,
+            Self::Logs(options) => logs::run(client, &options).await,
+            Self::Operate(command) => command.run(client).await,
             Self::Delete { policy } => delete::run(client, &policy).await,
             Self::Node(command) => command.run(client).await,
             Self::Token(command) => command.run(client).await,

@@ -11,6 +11,19 @@ pub enum NodeCommand {
         #[arg(long)]
         json: bool,
     },
+    /// Hand a node's slots off and give it no more, and return when the new copies are ready
+    Drain {
+        #[arg(value_parser = super::name)]
+        node: String,
+        /// Return once the node is excluded
+        #[arg(long)]
+        no_wait: bool,
+    },
+    /// Let a drained node have slots again
+    Undrain {
+        #[arg(value_parser = super::name)]
+        node: String,
+    },
     /// Put a node out of the cluster for good
     Remove {
         #[arg(value_parser = super::name)]
@@ -22,6 +35,18 @@ impl NodeCommand {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         match self {
             Self::List { json: true } => json(&client.nodes().await?),
+            Self::Drain { node, no_wait } => {
+                if no_wait {
+                    client.drain(&node).await?;
+                    return say(format_args!("Node {node} is draining."));
+                }
+                super::drain::run(client, &node).await?;
+                say(format_args!("Node {node} is drained. It gets no slot until `tenure node undrain {node}`."))
+            }
+            Self::Undrain { node } => {
+                client.undrain(&node).await?;
+                say(format_args!("Node {node} can have slots again."))
+            }
             Self::Remove { node } => {
                 client.remove_node(&node).await?;
                 say(format_args!("Node {node} is removed. Its agent stops as soon as it hears of this."))

@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 
-use tenure_client::types::{Placement, Policy, PolicyList};
+use tenure_client::types::{Holder, OperationState, Placement, Policy, PolicyList};
 use tenure_client::{Client, Error, Read};
 use tenure_lease::Exclusion;
 
@@ -70,9 +70,15 @@ pub async fn all(client: &Client) -> Result<PolicyList, Error> {
 fn concerns(policy: &Policy) -> Vec<String> {
     let stale = policy.stale.then(|| "STALE: read without a quorum, so this may be out of date".to_owned());
     let deleting = policy.deleting.then(|| "the policy is being deleted".to_owned());
+    let stopped = policy.stopped.then(|| "the policy is stopped".to_owned());
     let reason = policy.lease.reason.as_ref().map(|reason| format!("{}: {}", reason.code, reason.message));
     let witness = policy.lease.witness.warning.map(|warning| warning.to_string());
-    [stale, deleting, reason].into_iter().flatten().chain(policy.warnings.iter().cloned()).chain(witness).collect()
+    [stale, deleting, stopped, reason]
+        .into_iter()
+        .flatten()
+        .chain(policy.warnings.iter().cloned())
+        .chain(witness)
+        .collect()
 }
 
 fn overview(list: &PolicyList) -> String {
@@ -80,10 +86,13 @@ fn overview(list: &PolicyList) -> String {
         return "There are no policies. Make one with `tenure apply FILE`.".into();
     }
     let readable = list.policies.iter().flat_map(|policy| {
-        let (lease, concerns) = (&policy.lease, concerns(policy).join("; "));
+        let operation = policy.operation.as_ref().filter(|operation| operation.state != OperationState::Succeeded);
+        let operation = operation.map(|operation| format!("{} {}", operation.kind, word(&operation.state)));
+        let (lease, concerns) = (&policy.lease, [Vec::from_iter(operation), concerns(policy)].concat().join("; "));
         lease.holders.iter().map(move |holder| {
             [
                 policy.settings.name.clone(),
+                holder.slot.to_string(),
                 or_dash(holder.holder_node_id.as_ref()),
                 or_dash(holder.token),
                 if holder.ready { "yes" } else { "no" }.to_owned(),
@@ -95,9 +104,20 @@ fn overview(list: &PolicyList) -> String {
     });
     let unknown = || "?".to_owned();
     let unreadable = list.unavailable.iter().map(|policy| {
-        [policy.name.clone(), unknown(), unknown(), unknown(), unknown(), unknown(), policy.detail.clone()]
+        [policy.name.clone(), unknown(), unknown(), unknown(), unknown(), unknown(), unknown(), policy.detail.clone()]
     });
-    table(["POLICY", "HOLDER", "TOKEN", "READY", "SINCE", "VOTERS", "NOTES"], readable.chain(unreadable))
+    table(["POLICY", "SLOT", "HOLDER", "TOKEN", "READY", "SINCE", "VOTERS", "NOTES"], readable.chain(unreadable))
+}
+
+pub fn slots(policy: &Policy) -> Vec<String> {
+    let describe = |holder: &Holder| match (&holder.holder_node_id, holder.token, holder.holder_since) {
+        (Some(node), Some(token), Some(since)) => {
+            let ready = if holder.ready { "ready" } else { "not ready" };
+            format!("Slot {}  held by {node} with token {token} since {}, {ready}", holder.slot, time(since))
+        }
+        _ => format!("Slot {}  free", holder.slot),
+    };
+    policy.lease.holders.iter().map(describe).collect()
 }
 
 pub fn describe(policy: &Policy) -> String {
@@ -106,19 +126,11 @@ pub fn describe(policy: &Policy) -> String {
         "Policy  {}: {} mode, {}, lease ttl {}, revision {}",
         settings.name,
         word(&lease.mode),
-        word(&settings.partition_mode),
+        word(&settings.partition_mode) + if policy.strict_pending_on.is_empty() { "" } else { " (pending)" },
         settings.lease_ttl,
         policy.revision
     )];
-    lines.extend(lease.holders.iter().map(|holder| {
-        match (&holder.holder_node_id, holder.token, holder.holder_since) {
-            (Some(node), Some(token), Some(since)) => {
-                let ready = if holder.ready { "ready" } else { "not ready" };
-                format!("Slot {}  held by {node} with token {token} since {}, {ready}", holder.slot, time(since))
-            }
-            _ => format!("Slot {}  free", holder.slot),
-        }
-    }));
+    lines.extend(slots(policy));
     let witness = lease.witness.node_id.as_ref().map(|node| format!(" (witness: {node})")).unwrap_or_default();
     let margin = lease.voter_margin;
     lines.push(format!(
@@ -128,6 +140,7 @@ pub fn describe(policy: &Policy) -> String {
         margin.required,
         margin.margin
     ));
+    lines.extend(policy.operation.as_ref().map(super::operations::describe));
     let row = |placement: &Placement| {
         let excluded = lease.excluded_nodes.iter().find(|excluded| excluded.node_id == placement.node_id);
         // What an offline node last reported says nothing of what runs there now.

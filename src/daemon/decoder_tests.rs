@@ -33,7 +33,11 @@ const CERTIFICATE: &str = include_str!("decoder_tests.pem");
 
 static MESSAGES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
     let (node, at, stamp) = (NodeRef { id: NodeId(1), name: "a".into() }, WallTime::UNIX_EPOCH, Stamp::default());
-    let settings = json!({ "name": "p", "candidates": ["a"], "container": { "image": "i", "env": { "A": "b" } } });
+    let limits = json!({ "memory": "1.5g", "cpus": 0.5 });
+    let container = json!({ "image": "i", "env": { "A": "b" }, "ports": ["[::1]:80:8080/udp"], "limits": limits });
+    let health = json!({ "http": "http://localhost:8080/ready?now" });
+    let settings =
+        json!({ "name": "p", "candidates": ["a"], "failbackAfter": "1m", "container": container, "health": health });
     let configure = Command::Configure {
         base: Default::default(),
         settings: serde_json::from_value(settings).unwrap(),
@@ -54,9 +58,12 @@ static MESSAGES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
         Request::Raft(GroupId(1), Timing::DEFAULT, RaftCall::Vote(VoteRequest::new(vote, Some(log_id)))),
         Request::Raft(GroupId(1), Timing::DEFAULT, RaftCall::Snapshot(vote, Default::default(), vec![7; 40])),
         Request::Ask(GroupId(1), Question::Propose(configure)),
+        Request::Output(GroupId(1), crate::runtime::OutputRequest { after: Some("ab-12".into()), most_lines: 9 }),
         Request::Forwarded(GroupId::CATALOG, Question::Propose(admit.into())),
     ];
     let vitals = Vitals {
+        protocol: Vitals::PROTOCOL,
+        identity_pending: false,
         incarnation: stamp.incarnation,
         uptime: Moment::default(),
         wall: at,
@@ -64,6 +71,7 @@ static MESSAGES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
         watchdog_missing: false,
         disk_stall: Duration::MAX,
         unreachable: vec![node.id],
+        distances: [(node.id, 250)].into(),
     };
     let pong = Message::Pong(stamp.incarnation, Moment::default(), vitals);
     encoded(requests.map(|request| Message::Request(stamp, request)).into_iter().chain([pong]))

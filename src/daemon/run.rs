@@ -95,7 +95,8 @@ fn start_logging() -> anyhow::Result<WorkerGuard> {
     let filter = EnvFilter::try_new(&filter).with_context(|| format!("TENURE_LOG={filter:?} is not a log filter"))?;
     let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(4096).finish(std::io::stderr());
     let format = tracing_subscriber::fmt().with_target(false).with_ansi(std::io::stderr().is_terminal());
-    format.with_env_filter(filter).with_writer(writer).init();
+    // Not `init`, which also takes in the `log` crate. The Docker client writes requests there, secrets and all.
+    tracing::subscriber::set_global_default(format.with_env_filter(filter).with_writer(writer).finish())?;
     Ok(guard)
 }
 
@@ -165,6 +166,7 @@ async fn serve(dir: &Arc<DataDir>, path: &Path, options: &AgentOptions) -> anyho
     let result = tokio::select! {
         why = disowned => {
             _ = links.disowned.set(why);
+            agent.abandon_copies();
             if let Err(error) = dir.disown(&why.to_string()) {
                 tracing::error!(error = format!("{error:#}"), "only its peers will keep this node out");
             }

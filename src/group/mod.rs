@@ -68,6 +68,9 @@ impl Services {
     /// Of a node that only votes.
     pub fn vitals(&self) -> Vitals {
         Vitals {
+            protocol: Vitals::PROTOCOL,
+            identity_pending: false,
+            distances: self.presence.distances(),
             incarnation: self.peers.incarnation,
             uptime: self.clock.now(),
             wall: self.clock.wall(),
@@ -260,6 +263,10 @@ impl Instance {
         let stored = self.raft.server_metrics().borrow_watched().membership_config.clone();
         let named = |id| Some(NodeRef { id, name: stored.get_node(&id)?.name.clone() });
         stored.voter_ids().filter_map(named).collect()
+    }
+
+    pub fn has_voter(&self, node: NodeId) -> bool {
+        self.raft.server_metrics().borrow_watched().membership_config.voter_ids().any(|id| id == node)
     }
 
     pub fn has_member(&self, node: NodeId) -> bool {

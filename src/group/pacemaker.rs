@@ -16,6 +16,7 @@ use openraft::type_config::alias::WatchReceiverOf;
 use parking_lot::Mutex;
 use tenure_lease::voters::majority;
 use tenure_lease::{Effort, Moment, NodeId, Timing};
+use tokio::sync::Notify;
 
 use super::Services;
 use super::types::{Raft, Types};
@@ -29,12 +30,13 @@ pub struct Pacemaker {
     contact: Mutex<Moment>,
     /// When this node last campaigned, or voted for another.
     ballot: Mutex<Moment>,
+    purges: Notify,
 }
 
 impl Pacemaker {
     pub fn new(services: Arc<Services>, timing: Timing) -> Self {
         let contact = Mutex::new(services.clock.now());
-        Self { services, timing, metrics: OnceLock::new(), contact, ballot: Mutex::default() }
+        Self { services, timing, metrics: OnceLock::new(), contact, ballot: Mutex::default(), purges: Notify::new() }
     }
 
     pub fn attach(&self, raft: &Raft) {
@@ -47,6 +49,11 @@ impl Pacemaker {
 
     pub fn note_ballot(&self) {
         *self.ballot.lock() = self.services.clock.now();
+    }
+
+    /// openraft purges no entry that a call is waiting to send, so such calls give up.
+    pub fn note_purge(&self) {
+        self.purges.notify_waiters();
     }
 
     fn answers(&self, node: NodeId) -> bool {
@@ -64,7 +71,12 @@ impl Pacemaker {
     /// Waits until sending to `target` is worth it. False if that takes too long.
     pub async fn until_audible(&self, target: NodeId) -> bool {
         let is_audible = || self.answers(target) && self.hears_majority();
-        is_audible() || tokio::time::timeout(self.timing.ttl(), self.services.presence.until(is_audible)).await.is_ok()
+        is_audible()
+            || tokio::select! {
+                biased;
+                () = self.services.presence.until(is_audible) => true,
+                _ = tokio::time::timeout(self.timing.ttl(), self.purges.notified()) => false,
+            }
     }
 
     /// For a leader.

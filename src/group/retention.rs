@@ -26,6 +26,7 @@ impl Instance {
             if let Some(upto) = purge_upto(snapshot, purged, self.services.store.open_groups() as u64) {
                 purged = upto;
                 _ = self.raft.trigger().purge_log(upto).await;
+                self.pacemaker.note_purge();
             }
         }
         std::future::pending().await
@@ -49,6 +50,6 @@ mod tests {
 
     #[test]
     fn a_few_groups_keep_an_hour_and_many_share_a_budget() {
-        assert_eq!([1, 30, 100, 1000, 5000].map(longest_log), [10_100, 10_100, 3200, 400, 200]);
+        assert_eq!([1, 30, 100, 1000, 5000].map(longest_log), [10_100, 10_100, 3200, 400, 150]);
     }
 }

@@ -6,6 +6,7 @@ use tenure_lease::{GroupId, Incarnation, Moment, Stamp, Timing};
 use super::Vitals;
 use crate::agent::{Answer, Question};
 use crate::group::{RaftCall, RaftReply};
+use crate::runtime::{Output, OutputRequest};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Message {
@@ -23,12 +24,15 @@ pub enum Request {
     /// A node that is not the leader passes it on, once.
     Ask(GroupId, Question),
     Forwarded(GroupId, Question),
+    /// What the receiver's copy of that policy has printed.
+    Output(GroupId, OutputRequest),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
     Raft(RaftReply),
     Answer(Answer),
+    Output(Result<Output, String>),
     /// The node has no running replica of the group, or knows no leader.
     Cannot,
 }

@@ -17,7 +17,8 @@ use tokio::sync::{Notify, broadcast, watch};
 use super::{Message, Peers};
 use crate::clock::Clock;
 
-const SLOWEST_REDIAL: Duration = Duration::from_secs(1);
+/// In pings, so that a partition is found healed well within the shortest lease in use.
+const SLOWEST_REDIAL: u32 = 5;
 /// For what changes with time alone, such as how long a witness has been offline.
 const REVIEW_EVERY: Duration = Duration::from_secs(60);
 const TOLERATED_WALL_ERROR: SignedDuration = SignedDuration::from_secs(2);
@@ -25,6 +26,8 @@ const TOLERATED_WALL_ERROR: SignedDuration = SignedDuration::from_secs(2);
 /// What a node says of itself in each pong.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Vitals {
+    pub protocol: u32,
+    pub identity_pending: bool,
     pub incarnation: Incarnation,
     pub uptime: Moment,
     pub wall: WallTime,
@@ -32,11 +35,25 @@ pub struct Vitals {
     pub watchdog_missing: bool,
     pub disk_stall: Duration,
     pub unreachable: Vec<NodeId>,
+    /// To each peer that it reaches, in microseconds.
+    pub distances: Arc<[(NodeId, u32)]>,
 }
 
 impl Vitals {
+    /// The version of the lease protocol that this agent speaks, and the oldest that it works with.
+    pub const PROTOCOL: u32 = 2;
+
+    pub fn is_stalled(&self) -> bool {
+        self.disk_stall >= Timing::DEFAULT.offline_after()
+    }
+
     pub fn standing(&self) -> Standing {
-        if self.watchdog_missing { Err(Exclusion::WatchdogMissing) } else { Ok(self.incarnation) }
+        match self {
+            _ if self.protocol < Self::PROTOCOL => Err(Exclusion::DaemonOutdated),
+            _ if self.identity_pending => Err(Exclusion::IdentityPending),
+            _ if self.watchdog_missing => Err(Exclusion::WatchdogMissing),
+            _ => Ok(self.incarnation),
+        }
     }
 }
 
@@ -47,13 +64,17 @@ struct Peer {
     /// The last pong, or when the peer became known.
     heard: Moment,
     round_trip: Duration,
+    /// The round trip without queues and scheduling: it falls at once, and rises slowly.
+    distance: Option<Duration>,
+    /// Outdated or unidentified.
+    unfit_since: Option<Moment>,
     unanswered_since: Option<Moment>,
     dialled: Option<Moment>,
     /// When the last answered ping was sent, and the peer's clock in its pong.
     clocks: Option<(Moment, Moment)>,
     reconnected: Arc<Notify>,
     /// As last announced, for each timing in use.
-    standings: Vec<Option<Standing>>,
+    standings: Vec<Option<(Standing, bool)>>,
 }
 
 impl Peer {
@@ -63,13 +84,14 @@ impl Peer {
 
     /// True if the peer stands differently with any group than when this was last called.
     fn review(&mut self, timings: &[Timing], now: Moment) -> bool {
-        let standings = timings.iter().map(|&timing| self.online(timing, now).map(Vitals::standing)).collect();
+        let standings =
+            timings.iter().map(|&timing| self.online(timing, now).map(|it| (it.standing(), it.is_stalled()))).collect();
         std::mem::replace(&mut self.standings, standings) != self.standings
     }
 
     fn needs_dial(&self, pace: Duration, now: Moment) -> bool {
         let is_overdue = self.unanswered_since.is_some_and(|since| now.since(since) > pace / 2 + 2 * self.round_trip);
-        let pause = (now.since(self.heard) / 50).min(SLOWEST_REDIAL);
+        let pause = (now.since(self.heard) / 50).min(pace * SLOWEST_REDIAL);
         is_overdue && self.dialled.is_none_or(|dialled| now.since(dialled) >= pause)
     }
 }
@@ -192,14 +214,20 @@ impl Presence {
             if earlier.is_some_and(|(earlier_sent, _)| sent < earlier_sent) {
                 return Duration::ZERO;
             }
+            // It may have gone offline since the last review, and somebody may have seen that.
+            let had_changed = peer.review(&timings, now);
             // A pong that sat out a blip must not make the next blip slow to notice.
             let sample = now.since(sent).min(2 * peer.round_trip + Duration::from_millis(10));
             peer.round_trip = (peer.round_trip * 3 + sample) / 4;
+            let ceiling = peer.distance.map_or(Duration::MAX, |old| old + old / 64 + Duration::from_micros(1));
+            peer.distance = Some(now.since(sent).min(ceiling));
             (peer.heard, peer.unanswered_since, peer.dialled) = (now, None, None);
             peer.clocks = Some((sent, vitals.uptime));
             let lost = earlier.map(|(mine, theirs)| lost_time(now.since(mine), vitals.uptime.since(theirs)));
+            let is_unfit = matches!(vitals.standing(), Err(Exclusion::DaemonOutdated | Exclusion::IdentityPending));
+            peer.unfit_since = is_unfit.then(|| peer.unfit_since.unwrap_or(now));
             peer.vitals = Some(vitals);
-            self.changes.send_if_modified(|()| peer.review(&timings, now));
+            self.changes.send_if_modified(|()| peer.review(&timings, now) || had_changed);
             lost.unwrap_or_default()
         });
         self.pongs.notify_waiters();
@@ -249,8 +277,19 @@ impl Presence {
         self.known.lock().get(&id).map_or(Duration::ZERO, |peer| self.clock.now().since(peer.heard))
     }
 
+    pub fn unfit_for(&self, id: NodeId) -> Duration {
+        let since = self.known.lock().get(&id).and_then(|peer| peer.unfit_since);
+        since.map_or(Duration::ZERO, |since| self.clock.now().since(since))
+    }
+
     pub fn round_trip(&self, id: NodeId) -> Duration {
         self.known.lock().get(&id).map_or(Duration::ZERO, |peer| peer.round_trip)
+    }
+
+    pub fn distances(&self) -> Arc<[(NodeId, u32)]> {
+        let now = self.clock.now();
+        let distance = |peer: &Peer| peer.online(Timing::DEFAULT, now).and(peer.distance)?.as_micros().try_into().ok();
+        self.known.lock().iter().filter_map(|(&id, peer)| Some((id, distance(peer)?))).collect()
     }
 
     /// The known peers that are online, or those that are not.

@@ -3,7 +3,9 @@
 use async_trait::async_trait;
 use std::time::Duration;
 
-use tenure_lease::settings::Workload;
+use serde::{Deserialize, Serialize};
+use tenure_lease::health::Probe;
+use tenure_lease::settings::{Health, Workload};
 use tenure_lease::{Deadline, Exit, PlacementId, Slot, Token};
 
 /// Which holding a placement is armed for, and until when.
@@ -74,6 +76,29 @@ pub struct CopySpec {
     pub workload: Workload,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OutputRequest {
+    /// The cursor of an earlier `Output`. One for another container, or from before a reboot, means the beginning.
+    pub after: Option<String>,
+    /// If there are more, the last are given.
+    pub most_lines: usize,
+}
+
+impl OutputRequest {
+    pub fn nothing_new(&self) -> Output {
+        Output { lines: Vec::new(), cursor: self.after.clone().unwrap_or_default(), skipped: false }
+    }
+}
+
+/// Whole lines, with secrets hidden.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Output {
+    pub lines: Vec<String>,
+    pub cursor: String,
+    /// Some lines that were asked for, before these, are missing.
+    pub skipped: bool,
+}
+
 /// Says the cause and, where there is one, the cure. It is shown in the status.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RuntimeError {
@@ -100,6 +125,12 @@ pub trait Runtime: Send + Sync {
 
     /// How the copy ended, as far as can be learned in a few seconds. Call it after `Guard::vacated`.
     async fn exited(&self, copy: &CopySpec) -> Exit;
+
+    /// Checks the running copy once. What that starts is inside the gate, and is gone before the next check.
+    async fn probe(&self, copy: &CopySpec, health: &Health) -> Probe;
+
+    /// What the placement's latest copy has printed.
+    async fn output(&self, placement: PlacementId, request: &OutputRequest) -> Result<Output, RuntimeError>;
 
     /// Removes all that `prepare` made for the placement, of every version.
     async fn remove(&self, placement: PlacementId) -> Result<(), RuntimeError>;

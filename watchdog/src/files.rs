@@ -48,7 +48,7 @@ pub(crate) fn open_private(path: &Path) -> io::Result<File> {
 }
 
 /// Readers see the old content or the new, never a part. `draft` must have one writer at a time.
-pub(crate) fn replace(path: &Path, draft: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+pub fn replace(path: &Path, draft: &Path, content: &[u8], mode: u32) -> io::Result<()> {
     let mut file =
         File::options().write(true).create(true).truncate(true).mode(0o600).open(draft).map_err(at(draft))?;
     file.write_all(content).and_then(|()| file.set_permissions(Permissions::from_mode(mode))).map_err(at(draft))?;

@@ -21,7 +21,7 @@ mod watch;
 
 pub use cgroup::{Cgroup, NodeCgroup};
 pub use clock::{boot_id, now};
-pub use files::{at, fingerprint, unless_missing};
+pub use files::{at, fingerprint, replace, unless_missing};
 pub use gate::{Found, Gate};
 pub use placement::{LEASE_FILE, Placement};
 pub use process::Process;

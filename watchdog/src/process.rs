@@ -41,6 +41,13 @@ impl Process {
         poll(&mut [PollFd::new(&self.fd, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
     }
 
+    /// Its network namespace.
+    pub fn network(&self) -> io::Result<std::fs::File> {
+        let path = format!("/proc/{}/ns/net", self.pid);
+        let namespace = std::fs::File::open(&path).map_err(at(path))?;
+        if self.has_exited() { Err(io::Error::other("the process has exited")) } else { Ok(namespace) }
+    }
+
     pub(crate) fn terminate(&self) -> io::Result<()> {
         self.signal(Signal::TERM)
     }

@@ -39,6 +39,8 @@ enum Helper {
     Keep { run_dir: PathBuf, placement: PlacementId },
     #[command(hide = true)]
     Enter { run_dir: PathBuf, placement: PlacementId },
+    #[command(hide = true)]
+    Probe { run_dir: PathBuf, placement: PlacementId },
 }
 
 /// The whole program. `args` begins with its name.
@@ -50,6 +52,7 @@ pub fn run(args: impl IntoIterator<Item = OsString>, killer: Killer) -> ExitCode
     let outcome = match options.helper {
         Some(Helper::Keep { run_dir, placement }) => keeper::keep(&RunDir(run_dir), placement),
         Some(Helper::Enter { run_dir, placement }) => keeper::enter(&RunDir(run_dir).placement(placement)),
+        Some(Helper::Probe { run_dir, placement }) => keeper::probe(&RunDir(run_dir).placement(placement)),
         None => guard(&options, killer),
     };
     outcome.map_or_else(

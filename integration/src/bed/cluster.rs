@@ -1,9 +1,12 @@
 //! The steps with which most scenarios begin.
 
-use rustix::process::Signal;
-use tenure_client::types::{PlacementState, Policy};
+use std::fs;
+use std::time::Duration;
 
-use super::wait::{wait_for, wait_until};
+use rustix::process::Signal;
+use tenure_client::types::{Holder, OperationState, PlacementState, Policy};
+
+use super::wait::{now, wait_for, wait_until};
 use super::{Bed, Host, LiveRestore, PolicyFile};
 use crate::judge::Run;
 
@@ -71,6 +74,31 @@ impl Bed {
         })
     }
 
+    /// Waits until no operation runs and every slot has a ready copy that the judge has seen. Returns those, by slot.
+    #[track_caller]
+    pub fn await_service(&self, asked: &Host) -> Vec<Run> {
+        let runs = |policy: &Policy| -> Option<Vec<Run>> {
+            let verdict = self.verdict();
+            let run = |holder: &Holder| {
+                let run = verdict.runs().iter().rfind(|run| holder.ready && run.token == holder.token)?;
+                (now().since(run.last) < Duration::from_millis(200)).then(|| run.clone())
+            };
+            policy.lease.holders.iter().map(run).collect()
+        };
+        wait_for("every slot serves", || {
+            let is_idle = |it: &Policy| it.operation.as_ref().is_none_or(|it| it.state != OperationState::Running);
+            runs(
+                &asked.await_status("every slot serves, and no operation runs", |it| is_idle(it) && runs(it).is_some()),
+            )
+        })
+    }
+
+    /// Makes the workload on `host` fail its health checks, or pass them again.
+    pub fn set_sick(&self, host: &Host, is_sick: bool) {
+        let file = self.shared_dir().join(format!("sick-{}", host.name()));
+        if is_sick { fs::write(file, "") } else { fs::remove_file(file) }.expect("the shared directory is writable");
+    }
+
     #[track_caller]
     pub fn await_holder_leading(&self, holder: &Host) {
         wait_until("the holder leads its group", || holder.leader().as_deref() == Some(holder.name()));
@@ -100,10 +128,12 @@ impl Bed {
 }
 
 impl Host {
-    /// Power returns, and dockerd and the agent start as they would at boot.
+    /// Power returns, and the agent and any dockerd start as they would at boot.
     pub fn boot(&self) {
         self.power_on();
-        self.dockerd().start(LiveRestore::Off);
+        if self.dir().join("docker").exists() {
+            self.dockerd().start(LiveRestore::Off);
+        }
         self.launch_agent_again();
     }
 }

@@ -80,6 +80,11 @@ impl Dockerd<'_> {
         }
     }
 
+    /// Makes another image of the workload, with one instruction of a Dockerfile.
+    pub fn import(&self, image: &str, instruction: &str) {
+        self.docker(&["import", "--change", instruction, IMAGE_ARCHIVE, image]).succeeds();
+    }
+
     /// Ends it with SIGTERM or SIGKILL, and waits until it is gone.
     pub fn end_with(&self, signal: Signal) {
         self.host.note(&format!("dockerd is ended with {signal:?}"));

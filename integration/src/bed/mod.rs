@@ -38,6 +38,7 @@ pub use self::disk::{Disk, Stall};
 pub use self::distance::LongLink;
 pub use self::dockerd::{Container, Dockerd, LiveRestore};
 pub use self::host::Host;
+pub use self::network::REGISTRY_LOGIN;
 pub use self::node::AGENT_PORT;
 pub use self::process::{Outcome, Running, built_program};
 use self::sandbox::Sandbox;

@@ -11,6 +11,8 @@ use super::wait::wait_until;
 use super::workload::IMAGE;
 use super::{Bed, Host};
 
+pub const REGISTRY_LOGIN: [&str; 2] = ["deployer", "a pass:word"];
+const PASSWORD_IN_BCRYPT: &str = "$2b$04$6awcCt5tGATInQp7pxQtcub04da6PDbb4C8eK/EuiCa3bqbZA5Yua";
 const REGISTRY_PORT: u16 = 5000;
 
 impl Bed {
@@ -48,13 +50,28 @@ impl Host {
 
     /// Starts a registry with the workload's image in it, and returns the name to pull that by.
     pub fn start_registry(&self) -> (Running, String) {
+        self.serve_image(false)
+    }
+
+    /// The same, for those who have [`REGISTRY_LOGIN`].
+    pub fn start_private_registry(&self) -> (Running, String) {
+        self.serve_image(true)
+    }
+
+    fn serve_image(&self, is_private: bool) -> (Running, String) {
         require("docker-registry");
         self.note("a registry starts");
-        let settings = serde_json::json!({
+        let mut settings = serde_json::json!({
             "version": "0.1",
             "storage": { "filesystem": { "rootdirectory": self.dir().join("registry") } },
             "http": { "addr": format!("{}:{REGISTRY_PORT}", self.ip()) },
         });
+        let [user, password] = REGISTRY_LOGIN;
+        if is_private {
+            let logins = self.dir().join("htpasswd");
+            fs::write(&logins, format!("{user}:{PASSWORD_IN_BCRYPT}\n")).expect("the login is written");
+            settings["auth"] = serde_json::json!({ "htpasswd": { "realm": "test", "path": logins } });
+        }
         let (file, log) = (self.dir().join("registry.yml"), self.dir().join("registry.log"));
         fs::write(&file, settings.to_string()).expect("the settings are written");
         let registry = Running::logging_to(&log, self.command("docker-registry").arg("serve").arg(file));
@@ -62,6 +79,10 @@ impl Host {
         wait_until("the registry listens", || self.in_network(|| TcpStream::connect(address)).is_ok());
 
         let image = format!("{}:{REGISTRY_PORT}/{IMAGE}", self.ip());
+        if is_private {
+            let server = format!("{}:{REGISTRY_PORT}", self.ip());
+            self.dockerd().docker(&["login", "--username", user, "--password", password, &server]).succeeds();
+        }
         for step in [&["tag", IMAGE, &image][..], &["push", &image], &["image", "rm", &image]] {
             self.dockerd().docker(step).succeeds();
         }

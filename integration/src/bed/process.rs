@@ -96,7 +96,7 @@ impl Running {
     }
 
     #[track_caller]
-    pub(super) fn end_with(mut self, signal: Signal) -> ExitStatus {
+    pub fn end_with(mut self, signal: Signal) -> ExitStatus {
         self.signal(signal);
         self.wait_patiently().unwrap_or_else(|| panic!("a process outlasted {signal:?} by {PATIENCE:?}"))
     }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde_json::json;
+use serde::Serialize;
+use serde_json::{Value, json};
 use tenure_lease::Span;
 use tenure_lease::settings::RuntimeKind;
 
@@ -26,14 +27,15 @@ pub struct PolicyFile {
     options: Vec<String>,
     env: BTreeMap<String, String>,
     image: String,
-    timings: BTreeMap<&'static str, Span>,
+    /// By their paths, such as `health.tcp`.
+    others: BTreeMap<&'static str, Value>,
 }
 
 impl PolicyFile {
     pub(super) fn new(shared_dir: &Path, runtime: RuntimeKind) -> Self {
-        let (candidates, options, env, timings) = Default::default();
+        let (candidates, options, env, others) = Default::default();
         let (shared_dir, image) = (shared_dir.to_owned(), IMAGE.to_owned());
-        Self { shared_dir, runtime, candidates, options, env, image, timings }.candidates(&["a", "b", "c"])
+        Self { shared_dir, runtime, candidates, options, env, image, others }.candidates(&["a", "b", "c"])
     }
 
     #[must_use]
@@ -73,33 +75,49 @@ impl PolicyFile {
     }
 
     #[must_use]
-    pub fn ttl(mut self, ttl: Duration) -> Self {
-        self.timings.insert("lease_ttl", Span(ttl));
-        self
+    pub fn ttl(self, ttl: Duration) -> Self {
+        self.with("lease_ttl", Span(ttl))
     }
 
     #[must_use]
-    pub fn stop_grace(mut self, grace: Duration) -> Self {
-        self.timings.insert("stop_grace", Span(grace));
+    pub fn stop_grace(self, grace: Duration) -> Self {
+        self.with("stop_grace", Span(grace))
+    }
+
+    #[must_use]
+    pub fn with(mut self, path: &'static str, value: impl Serialize) -> Self {
+        self.others.insert(path, json!(value));
         self
+    }
+
+    /// A health check that soon comes to a verdict. `kind` is a key of `[health]`, such as `health.http`.
+    #[must_use]
+    pub fn checked_by(self, kind: &'static str, value: impl Serialize) -> Self {
+        self.with(kind, value).with("health.interval", "300ms").with("health.start_period", "3s")
+    }
+
+    /// The words that run the workload with these options.
+    pub fn command(&self, options: &[impl ToString]) -> Vec<String> {
+        let program = if self.runtime == RuntimeKind::Docker { "/workload" } else { WORKLOAD };
+        let start = [program.to_owned(), self.shared_dir.join(TRAIL).display().to_string()];
+        start.into_iter().chain(options.iter().map(ToString::to_string)).collect()
     }
 
     pub fn text(&self) -> String {
         let shared = self.shared_dir.display();
-        let command =
-            |program: &str| [vec![program.to_owned(), format!("{shared}/{TRAIL}")], self.options.clone()].concat();
+        let command = self.command(&self.options);
         let mut file = json!({ "name": POLICY, "candidates": self.candidates });
-        for (key, span) in &self.timings {
-            file[key] = json!(span);
-        }
         match self.runtime {
             RuntimeKind::Docker => {
                 let mounts = [format!("{shared}:{shared}")];
                 file["container"] =
-                    json!({ "image": self.image, "command": command("/workload"), "env": self.env, "mounts": mounts });
+                    json!({ "image": self.image, "command": command, "env": self.env, "mounts": mounts });
             }
-            RuntimeKind::Process => file["process"] = json!({ "command": command(WORKLOAD), "env": self.env }),
+            RuntimeKind::Process => file["process"] = json!({ "command": command, "env": self.env }),
         }
-        toml::to_string(&file).expect("it holds only strings")
+        for (path, value) in &self.others {
+            *path.split('.').fold(&mut file, |table, key| &mut table[key]) = value.clone();
+        }
+        toml::to_string(&file).expect("it holds no null")
     }
 }

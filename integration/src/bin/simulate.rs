@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use clap::Parser;
-use tenure_integration::sim::{self, Plot, Upset, Violation};
+use tenure_integration::sim::{self, Plot, Story, Upset, Violation};
 use tracing_subscriber::EnvFilter;
 
 #[derive(Parser)]
@@ -22,6 +22,9 @@ struct Options {
     /// Give every seed this fault, which must not restart the copy
     #[arg(long)]
     upset: Option<Upset>,
+    /// Give every seed this plot about replicas, planned moves or the available mode
+    #[arg(long, conflicts_with = "upset")]
+    story: Option<Story>,
     /// Count only two copies at once as a failure
     #[arg(long)]
     overlap_only: bool,
@@ -37,6 +40,7 @@ fn main() -> ExitCode {
     }
     let (next, failed, began) = (AtomicU64::new(0), AtomicU64::new(0), Instant::now());
     let finished = AtomicU64::new(0);
+    let plot = options.upset.map(Plot::Calm).or(options.story.map(Plot::Service));
     let work = || {
         while failed.load(Ordering::Relaxed) < options.failures {
             let number = next.fetch_add(1, Ordering::Relaxed);
@@ -44,7 +48,7 @@ fn main() -> ExitCode {
                 return;
             }
             let seed = options.from + number;
-            let run = sim::run_plot(seed, options.upset.map_or(Plot::of(seed), Plot::Calm));
+            let run = sim::run_plot(seed, plot.unwrap_or(Plot::of(seed)));
             finished.fetch_add(1, Ordering::Relaxed);
             let has_failed = match run.result {
                 Err(Violation::Overlap(..)) => true,

@@ -1,7 +1,7 @@
 //! Decides from the outside whether two copies ever ran at once.
 //!
 //! Tenure's own reports cannot answer that: a copy that it believes dead is just the case to catch. So every copy
-//! appends `NODE TOKEN RUN NANOSECONDS` to one file, the trail, and the judge reads nothing else. All test hosts
+//! appends `NODE TOKEN RUN NANOSECONDS SLOT` to one file, the trail, and the judge reads nothing else. All test hosts
 //! share a kernel, so the times are of one clock. Only the times count, never the order of the lines.
 
 #[cfg(test)]
@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use tenure_lease::{Moment, Token};
+use tenure_lease::{Moment, Slot, Token};
 
 /// One start of the workload, with all its descendants, from its first sign of life to its last.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,6 +19,7 @@ pub struct Run {
     /// Tells apart two runs with the same node and token.
     pub id: String,
     pub node: String,
+    pub slot: Slot,
     /// `None` if it started without a complete lease file.
     pub token: Option<Token>,
     pub first: Moment,
@@ -76,10 +77,14 @@ impl Judge {
     }
 
     fn read_line(&mut self, line: &str) -> Option<()> {
-        let [node, token, id, nanos] = line.split_ascii_whitespace().collect::<Vec<_>>().try_into().ok()?;
+        let (node, token, id, nanos, slot) = match line.split_ascii_whitespace().collect::<Vec<_>>()[..] {
+            [node, token, id, nanos] => (node, token, id, nanos, Slot(0)),
+            [node, token, id, nanos, slot] => (node, token, id, nanos, Slot(slot.parse().ok()?)),
+            _ => return None,
+        };
         let token = if token == "-" { None } else { Some(Token(token.parse().ok()?)) };
         let at = Moment::after_boot(Duration::from_nanos(nanos.parse().ok()?));
-        let new = || Run { id: id.to_owned(), node: node.to_owned(), token, first: at, last: at };
+        let new = || Run { id: id.to_owned(), node: node.to_owned(), slot, token, first: at, last: at };
         let run = self.runs.entry(id.to_owned()).or_insert_with(new);
         (run.first, run.last) = (run.first.min(at), run.last.max(at));
         (run.node == node && run.token == token).then_some(())
@@ -108,6 +113,18 @@ impl Verdict {
         self.runs.iter().map(|run| run.node.as_str()).collect()
     }
 
+    #[must_use]
+    pub fn in_slot(&self, slot: Slot) -> Self {
+        Self { runs: self.runs.iter().filter(|run| run.slot == slot).cloned().collect() }
+    }
+
+    /// The fewest copies that ran at once between the two moments.
+    pub fn fewest_running(&self, from: Moment, to: Moment) -> usize {
+        let running_after = |at| self.runs.iter().filter(|run| run.first <= at && at < run.last).count();
+        let ends = self.runs.iter().map(|run| run.last).filter(|end| (from..to).contains(end));
+        ends.map(running_after).fold(running_after(from), usize::min)
+    }
+
     pub fn outages(&self) -> Vec<Outage> {
         let outage_before = |(index, run): (usize, &Run)| {
             let covered_until = self.runs[..index].iter().map(|earlier| earlier.last).max()?;
@@ -120,13 +137,14 @@ impl Verdict {
     pub fn violations(&self) -> Vec<Violation> {
         let mut found = Vec::new();
         for (index, later) in self.runs.iter().enumerate() {
-            for earlier in self.runs[..index].iter().filter(|earlier| earlier.last >= later.first) {
+            let rivals = self.runs[..index].iter().filter(|it| it.slot == later.slot || it.node == later.node);
+            for earlier in rivals.filter(|earlier| earlier.last >= later.first) {
                 let length = earlier.last.min(later.last).since(later.first);
                 found.push(Violation::Overlap { earlier: earlier.clone(), later: later.clone(), length });
             }
             if later.token.is_none() {
                 found.push(Violation::NoToken(later.clone()));
-            } else if let Some(earlier) = self.runs[..index].last()
+            } else if let Some(earlier) = self.runs[..index].iter().rfind(|earlier| earlier.slot == later.slot)
                 && (later.token < earlier.token || later.token == earlier.token && later.node != earlier.node)
             {
                 found.push(Violation::TokenOrder { earlier: earlier.clone(), later: later.clone() });

@@ -29,6 +29,16 @@ fn one_late_line_of_the_old_copy_is_overlap() {
 }
 
 #[test]
+fn replicas_may_run_at_once_but_not_in_one_slot_or_on_one_node() {
+    let two = verdict("a 2 x 10 0\nb 1 y 15 1\na 2 x 30 0\nc 3 z 40 0\nc 3 z 60 0\nb 1 y 60 1\n");
+    assert_eq!(two.violations(), []);
+    let at = |nanos| Moment::after_boot(Duration::from_nanos(nanos));
+    assert_eq!([two.fewest_running(at(20), at(29)), two.fewest_running(at(20), at(50))], [2, 1]);
+    assert!(verdict("a 1 x 10 1\nb 2 y 15 1\na 1 x 20 1\n").overlap().is_some());
+    assert!(verdict("a 1 x 10 0\na 2 y 15 1\na 1 x 20 0\n").overlap().is_some());
+}
+
+#[test]
 fn a_stray_copy_that_wrote_once_is_overlap() {
     assert_eq!(verdict("b 2 y 70\na 3 x 75\nb 2 y 80\n").overlap(), Some(Duration::ZERO));
 }

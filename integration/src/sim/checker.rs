@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tenure_client::types::EventPage;
-use tenure_lease::Token;
 use tenure_lease::audit::{Action, Event};
+use tenure_lease::{Slot, Token};
 
+use super::host::Image;
 use super::world::name_of;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -21,6 +22,8 @@ pub enum Violation {
     Late(&'static str, Duration),
     #[error("the audit events are wrong: {0}")]
     Events(String),
+    #[error("{0}")]
+    Wrong(String),
 }
 
 /// A running copy.
@@ -29,19 +32,25 @@ pub struct Sighting {
     pub host: usize,
     pub boot: u32,
     pub number: u64,
+    pub slot: Slot,
     pub token: Token,
+    pub image: Image,
 }
 
 impl std::fmt::Display for Sighting {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}'s copy with token {}", name_of(self.host), self.token)
+        write!(f, "{}'s copy in slot {} with token {}", name_of(self.host), self.slot, self.token)
     }
 }
 
 #[derive(Default)]
 pub struct Checker {
     pub running: Vec<Sighting>,
-    newest: Option<Sighting>,
+    /// While the policy is available, or on its way back to strict.
+    pub allows_two: bool,
+    /// How many copies must be running at every step.
+    pub at_least: usize,
+    newest: BTreeMap<Slot, Sighting>,
     /// Who ran a copy under each token.
     ran: BTreeMap<Token, usize>,
     /// By group and id.
@@ -52,16 +61,22 @@ pub struct Checker {
 impl Checker {
     /// `is_excused` says whether a host is in one of the exceptions to "never two".
     pub fn observe(&mut self, running: Vec<Sighting>, is_excused: impl Fn(usize) -> bool) -> Result<(), Violation> {
+        if running.len() < self.at_least {
+            return Err(Violation::Wrong(format!("only {} copies run, and {} should", running.len(), self.at_least)));
+        }
+        let is_excused = |host| self.allows_two || is_excused(host);
         for &newer in &running {
-            let older = |older: &&Sighting| **older != newer && older.token <= newer.token && !is_excused(older.host);
+            let older = |older: &&Sighting| {
+                **older != newer && older.slot == newer.slot && older.token <= newer.token && !is_excused(older.host)
+            };
             if let Some(&older) = running.iter().find(older) {
                 return Err(Violation::Overlap(older, newer));
             }
         }
         for &copy in running.iter().filter(|copy| !self.running.contains(copy)) {
             self.ran.insert(copy.token, copy.host);
-            let Some(newest) = self.newest.filter(|newest| newest.token >= copy.token) else {
-                self.newest = Some(copy);
+            let Some(newest) = self.newest.get(&copy.slot).copied().filter(|it| it.token >= copy.token) else {
+                self.newest.insert(copy.slot, copy);
                 continue;
             };
             let is_restart = (newest.token, newest.host, newest.boot) == (copy.token, copy.host, copy.boot);
@@ -98,7 +113,7 @@ impl Checker {
         if let Some(((_, id), _)) = self.events.range((page.group_id, page.cursor + 1)..(page.group_id + 1, 0)).next() {
             return Err(Violation::Events(format!("event {id} was there, and is gone")));
         }
-        let first = page.events.iter().find_map(|event| event.details.token).unwrap_or_default();
+        let first = page.events.iter().filter_map(|event| event.details.token).min().unwrap_or(Token(u64::MAX));
         for (token, &host) in self.ran.range(first..) {
             let taker = self.takeovers.get(token).and_then(|key| self.events[key].details.to_node_id.clone());
             if taker != Some(name_of(host)) {

@@ -6,8 +6,10 @@ use jiff::SignedDuration;
 use rand::RngExt;
 use rand::seq::SliceRandom;
 use tenure::agent::Stop;
-use tenure_lease::{Moment, Span, Timing};
+use tenure_lease::operation::Request;
+use tenure_lease::{Moment, Slot, Span, Timing};
 
+use super::host::Image;
 use super::network::Noise;
 use super::world::{POLICY, T, Tick, World, name_of};
 
@@ -45,8 +47,15 @@ pub enum Fault {
     CrashCopy(usize),
     /// To this many percent.
     ChangeTtl(u32),
-    ChangeWorkload,
+    ChangeWorkload(Image),
+    /// Also their order, and the number of replicas.
     ChangeCandidates,
+    Handoff(Slot),
+    RestartCopies,
+    /// Until an operator starts it again.
+    StopPolicy,
+    /// Until an operator undrains it.
+    Drain(usize),
     DeleteAndRecreate,
 }
 
@@ -84,22 +93,27 @@ impl World {
                 self.settings.lease_ttl = Span(ttl);
                 self.operate(false);
             }
-            Fault::ChangeWorkload => {
-                self.settings
-                    .container
-                    .iter_mut()
-                    .for_each(|container| container.image = format!("workload:{}", self.now));
+            Fault::ChangeWorkload(image) => {
+                self.set_image(image);
                 self.operate(false);
             }
             Fault::ChangeCandidates => {
                 let mut candidates: Vec<_> = (0..self.machines.len()).map(name_of).collect();
                 candidates.shuffle(&mut self.rng);
                 candidates.truncate(self.rng.random_range(1..=candidates.len()));
-                self.tell(format!("the candidates are to be {candidates:?}"));
+                let most = candidates.len().min(self.settings.replica_count() + 1);
+                self.settings.replicas = self.rng.random_range(1..=most) as u32;
+                self.tell(format!("the candidates are to be {} of {candidates:?}", self.settings.replicas));
                 self.settings.candidates = candidates;
                 self.operate(false);
             }
             Fault::DeleteAndRecreate => self.operate(true),
+            Fault::Handoff(slot) => self.request(Request::Handoff { slot: Some(slot), to: None }),
+            Fault::RestartCopies => self.request(Request::Restart),
+            Fault::StopPolicy => self.request(Request::Stop),
+            Fault::Drain(host) => {
+                self.on_any_agent(|agent| async move { agent.set_draining(&name_of(host), true).await });
+            }
             _ => {}
         }
     }
@@ -149,11 +163,19 @@ impl World {
             }
             Fault::CrashCopy(_)
             | Fault::ChangeTtl(_)
-            | Fault::ChangeWorkload
+            | Fault::ChangeWorkload(_)
+            | Fault::Handoff(_)
+            | Fault::RestartCopies
+            | Fault::StopPolicy
+            | Fault::Drain(_)
             | Fault::ChangeCandidates
             | Fault::DeleteAndRecreate => {}
         }
         cuts.into_iter().for_each(|cut| toggle_in(&mut network.cuts, cut, on));
+    }
+
+    fn request(&mut self, request: Request) {
+        self.on_any_agent(|agent| async move { agent.operate(POLICY, request, "an operator").await });
     }
 
     /// One try by an operator, who may well get an error.

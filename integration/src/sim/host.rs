@@ -10,7 +10,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tenure::clock::Clock;
-use tenure::runtime::{Armed, CopySpec, Guard, GuardError, Runtime, RuntimeError};
+use tenure::runtime::{Armed, CopySpec, Guard, GuardError, Output, OutputRequest, Runtime, RuntimeError};
+use tenure_lease::health::Probe;
+use tenure_lease::settings::{Health, Workload};
 use tenure_lease::{Deadline, Exit, Moment, PlacementId, Slot, Token, WallTime};
 use tenure_watchdog::rules::{Holding, Record, Status, Verdict, judge};
 use tokio::sync::Notify;
@@ -18,9 +20,36 @@ use tokio::time::{Instant, timeout};
 
 const DOCKER_PATIENCE: Duration = Duration::from_secs(30);
 
+/// Its name says how a workload behaves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Image {
+    Sound(u64),
+    Missing,
+    NeverReady,
+    Crashing,
+}
+
+impl Image {
+    pub fn name(self) -> String {
+        match self {
+            Self::Sound(number) => number.to_string(),
+            other => format!("{other:?}"),
+        }
+    }
+
+    fn of(copy: &CopySpec) -> Self {
+        let Workload::Container(container) = &copy.workload else { unreachable!("the simulator has only dockerd") };
+        let flawed =
+            [Self::Missing, Self::NeverReady, Self::Crashing].into_iter().find(|it| it.name() == container.image);
+        flawed.unwrap_or_else(|| Self::Sound(container.image.parse().expect("any other image is a number")))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Copy {
+    pub slot: Slot,
     pub token: Token,
+    pub image: Image,
     /// Counts the copies started on this host.
     pub number: u64,
     gone_at: Option<Moment>,
@@ -30,8 +59,8 @@ pub struct Copy {
 struct Gate {
     record: Record,
     status: Status,
-    /// The token in the lease file, while the gate is open.
-    open_for: Option<Token>,
+    /// What is in the lease file, while the gate is open.
+    open_for: Option<(Slot, Token)>,
     copy: Option<Copy>,
 }
 
@@ -48,7 +77,8 @@ pub struct Host {
     habits: Habits,
     gates: BTreeMap<PlacementId, Gate>,
     containers: BTreeSet<PlacementId>,
-    start_requests: Vec<(Moment, PlacementId)>,
+    images: BTreeSet<Image>,
+    start_requests: Vec<(Moment, PlacementId, Image)>,
     copies_started: u64,
     watchdog_seen: Option<Moment>,
     /// Each counts the faults that are in force.
@@ -71,6 +101,7 @@ impl Host {
             habits,
             gates: BTreeMap::new(),
             containers: BTreeSet::new(),
+            images: BTreeSet::from([Image::Sound(0)]),
             start_requests: Vec::new(),
             copies_started: 0,
             watchdog_seen: None,
@@ -118,11 +149,13 @@ impl Host {
             changed |= gate.copy.take_if(|copy| copy.gone_at.is_some_and(|gone_at| gone_at <= now)).is_some();
         }
         let is_awake = self.docker_hung == 0;
-        for (_, placement) in self.start_requests.extract_if(.., |(due, _)| is_awake && *due <= now) {
+        for (_, placement, image) in self.start_requests.extract_if(.., |(due, ..)| is_awake && *due <= now) {
             let Some(gate) = self.gates.get_mut(&placement) else { continue };
-            if let (Some(token), None, true) = (gate.open_for, gate.copy, self.containers.contains(&placement)) {
+            if let (Some((slot, token)), None, true) = (gate.open_for, gate.copy, self.containers.contains(&placement))
+            {
                 self.copies_started += 1;
-                gate.copy = Some(Copy { token, number: self.copies_started, gone_at: None });
+                let gone_at = (image == Image::Crashing).then(|| now + habits.start_takes);
+                gate.copy = Some(Copy { slot, token, image, number: self.copies_started, gone_at });
             }
             changed = true;
         }
@@ -202,7 +235,7 @@ impl Guard for Seams {
             match judge(&gate.record, &gate.status, self.now()) {
                 Verdict::Run(_) if gate.status.opened != Some(token) => None,
                 Verdict::Run(_) => {
-                    gate.open_for = Some(token);
+                    gate.open_for = Some((slot, token));
                     Some(Ok(()))
                 }
                 _ => Some(Err(GuardError::Ended(token))),
@@ -247,11 +280,20 @@ impl Guard for Seams {
 #[async_trait]
 impl Runtime for Seams {
     async fn prepare(&self, copy: &CopySpec) -> Result<(), RuntimeError> {
+        let image = Image::of(copy);
+        if !self.docker(|host| Some(host.images.contains(&image))).await? {
+            let pull_takes = 10 * self.host.lock().habits.start_takes;
+            tokio::time::sleep(pull_takes).await;
+            if image == Image::Missing {
+                return Err(RuntimeError::Refused("there is no such image".into()));
+            }
+            self.host.lock().images.insert(image);
+        }
         self.docker(|host| Some(_ = host.containers.insert(copy.placement))).await
     }
 
     async fn start(&self, copy: &CopySpec, _: Slot, _: Token) -> Result<(), RuntimeError> {
-        let request = (self.now() + self.host.lock().habits.start_takes, copy.placement);
+        let request = (self.now() + self.host.lock().habits.start_takes, copy.placement, Image::of(copy));
         self.host.lock().start_requests.push(request);
         self.docker(|host| (!host.start_requests.contains(&request)).then_some(())).await?;
         if self.is_occupied(copy.placement) { Ok(()) } else { Err(RuntimeError::Refused("cannot fork".into())) }
@@ -259,6 +301,19 @@ impl Runtime for Seams {
 
     async fn exited(&self, _: &CopySpec) -> Exit {
         Exit { code: Some(1), output: String::new() }
+    }
+
+    /// Goes through dockerd, as an exec does.
+    async fn probe(&self, copy: &CopySpec, _: &Health) -> Probe {
+        match self.docker(|host| Some(host.gates.get(&copy.placement).and_then(|gate| gate.copy))).await {
+            Ok(Some(Copy { image: Image::Sound(_), .. })) => Probe::Passed,
+            Ok(_) => Probe::Failed("it is not ready".into()),
+            Err(error) => Probe::NotRun(error.to_string()),
+        }
+    }
+
+    async fn output(&self, _: PlacementId, request: &OutputRequest) -> Result<Output, RuntimeError> {
+        self.docker(|_| Some(request.nothing_new())).await
     }
 
     async fn remove(&self, placement: PlacementId) -> Result<(), RuntimeError> {

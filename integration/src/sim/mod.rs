@@ -10,6 +10,7 @@ mod host;
 mod machine;
 mod network;
 mod plots;
+mod service;
 mod world;
 
 use std::fmt;
@@ -19,6 +20,7 @@ use rand::rngs::SmallRng;
 
 pub use checker::Violation;
 pub use plots::{Plot, Upset};
+pub use service::Story;
 use world::World;
 
 pub struct Run {

@@ -5,11 +5,18 @@ use std::time::Duration;
 use clap::ValueEnum;
 use jiff::SignedDuration;
 use rand::RngExt;
+use rand::rngs::SmallRng;
+use rand::seq::IndexedRandom;
+use tenure_client::types::{OperationState, Policy};
+use tenure_lease::operation::Request;
+use tenure_lease::{Exclusion, Slot};
 
 use super::checker::{Sighting, Violation};
 use super::faults::Fault;
+use super::host::Image;
 use super::network::Noise;
-use super::world::{T, Tick, World, name_of};
+use super::service::Story;
+use super::world::{POLICY, T, Tick, World, name_of};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Plot {
@@ -25,6 +32,14 @@ pub enum Plot {
     HungSuccessor,
     /// The holder commits a restart grace, and a blackout keeps the news from the next leader for longer than a ttl.
     LostNews,
+    /// Replicas, planned moves, or the available mode.
+    Service(Story),
+}
+
+pub(super) struct Cast {
+    pub hosts: usize,
+    pub candidates: usize,
+    pub replicas: u32,
 }
 
 /// A bystander is any node but the holder. What is brief lasts up to 0.4 T.
@@ -55,17 +70,30 @@ pub enum Upset {
 
 impl Plot {
     pub fn of(seed: u64) -> Self {
-        match seed % 10 {
-            0..5 => Self::Chaos,
-            turn @ 5..8 => {
-                let upsets = Upset::value_variants();
-                Self::Calm(upsets[(seed / 10 * 3 + turn) as usize % upsets.len()])
-            }
-            8 => Self::Takeover,
-            _ if seed % 20 == 9 => Self::Takeover,
-            _ if seed % 200 == 19 => Self::HungSuccessor,
-            _ if seed % 200 == 39 => Self::LostNews,
+        let (round, turn) = (seed as usize / 20, seed as usize % 20);
+        let (upsets, stories) = (Upset::value_variants(), Story::value_variants());
+        match turn {
+            0..9 => Self::Chaos,
+            9..14 => Self::Calm(upsets[(round * 5 + turn) % upsets.len()]),
+            14..16 => Self::Takeover,
+            16..18 => Self::Service(Story::Interrupted),
+            18 => Self::Service(stories[round % stories.len()]),
+            _ if round % 10 == 0 => Self::HungSuccessor,
+            _ if round % 10 < 4 => Self::LostNews,
             _ => Self::Thaw,
+        }
+    }
+
+    pub(super) fn cast(self, rng: &mut SmallRng) -> Cast {
+        let hosts = *[3, 3, 3, 3, 3, 3, 4, 5].choose(rng).unwrap_or(&3);
+        let fewest = if self == Self::HungSuccessor { 3 } else { 2 };
+        let candidates = rng.random_range(fewest..=hosts + 1).min(hosts);
+        match self {
+            Self::Service(story) => story.cast(rng),
+            Self::Chaos | Self::Calm(_) if rng.random_bool(0.25) => {
+                Cast { hosts, candidates, replicas: rng.random_range(2..=candidates.min(3)) as u32 }
+            }
+            _ => Cast { hosts, candidates, replicas: 1 },
         }
     }
 
@@ -80,6 +108,7 @@ impl Plot {
             Self::Thaw => thaw(world, first),
             Self::HungSuccessor => hung_successor(world, first),
             Self::LostNews => lost_news(world, first),
+            Self::Service(story) => story.play(world, first),
         }
     }
 }
@@ -97,9 +126,9 @@ fn an_hour_either_way(world: &mut World) -> SignedDuration {
 }
 
 fn any_fault(world: &mut World) -> Fault {
-    let holder = world.checker.running.first().map(|copy| copy.host);
+    let holder = world.checker.running.choose(&mut world.rng).map(|copy| copy.host);
     let host = holder.filter(|_| world.rng.random_bool(0.5)).unwrap_or_else(|| any_host(world));
-    match world.rng.random_range(0..32) {
+    match world.rng.random_range(0..38) {
         0..4 => Fault::Isolate(host),
         4 => Fault::Deafen(host),
         5 => Fault::Mute(host),
@@ -125,8 +154,13 @@ fn any_fault(world: &mut World) -> Fault {
         26 => Fault::StepWallClock(host, an_hour_either_way(world)),
         27 => Fault::CrashCopy(host),
         28 => Fault::ChangeTtl(if world.rng.random() { 50 } else { 300 }),
-        29 => Fault::ChangeWorkload,
-        30 => Fault::ChangeCandidates,
+        29 => Fault::ChangeWorkload(Image::Sound(world.now)),
+        30 => Fault::ChangeWorkload(if world.rng.random() { Image::Missing } else { Image::Crashing }),
+        31 | 32 => Fault::ChangeCandidates,
+        33 => Fault::Handoff(Slot(world.rng.random_range(0..world.settings.replicas) as u8)),
+        34 => Fault::RestartCopies,
+        35 => Fault::StopPolicy,
+        36 => Fault::Drain(host),
         _ => Fault::DeleteAndRecreate,
     }
 }
@@ -151,25 +185,51 @@ fn chaos(world: &mut World) -> Result<(), Violation> {
 
 /// After healing, the operator's last wishes come true, and the status tells the truth about it.
 fn recover(world: &mut World) -> Result<(), Violation> {
-    // A voter that restarted waits the longest lease out afresh. The seconds are the catalog's and dockerd's.
-    let within = world.longest_lease * 5 / 2 + Duration::from_secs(4);
+    if world.settings.container.as_ref().is_some_and(|container| container.image.parse::<u64>().is_err()) {
+        world.set_image(Image::Sound(0));
+    }
+    // A voter that restarted waits the longest lease out afresh, and each replica may have two moves to make, each
+    // with its grace and probation. The seconds are the catalog's and dockerd's.
+    let moves = (world.settings.lease_ttl.0 + 2 * world.settings.stop_grace.0) * 2 * world.settings.replicas;
+    let within = world.longest_lease * 5 / 2 + moves + Duration::from_secs(4);
     let deadline = world.now + world.ticks(within);
     let left = |world: &World| world.tick * deadline.saturating_sub(world.now) as u32;
+    let mut last_said = None;
     while world.now < deadline {
         // Again each time round, for an operator's request that was held up may undo it.
         world.apply(left(world))?;
         let before = world.checker.running.clone();
         world.wait(T / 4)?;
-        let holder = world.status(left(world)).ok().map(|mut policy| policy.lease.holders.remove(0));
-        if let ([copy], Some(holder)) = (&before[..], holder)
-            && world.checker.running == before
-            && world.settings.candidates.contains(&name_of(copy.host))
-            && (holder.holder_node_id, holder.token, holder.ready) == (Some(name_of(copy.host)), Some(copy.token), true)
-        {
+        let Ok(policy) = world.status(left(world).min(Duration::from_secs(3))) else { continue };
+        last_said = Some(format!("the status last had {:?} and {:?}", policy.operation, policy.placements));
+        if world.checker.running == before && is_as_wished(world, &policy) {
             return world.check_events(within);
         }
+        world.on_any_agent(|agent| async move {
+            for drained in policy.lease.excluded_nodes.iter().filter(|node| node.reason == Exclusion::Draining) {
+                _ = agent.set_draining(&drained.node_id, false).await;
+            }
+            if policy.stopped {
+                _ = agent.operate(POLICY, Request::Start, "an operator").await;
+            }
+        });
     }
+    last_said.into_iter().for_each(|line| world.tell(line));
     Err(Violation::Late("steady service after healing", within))
+}
+
+/// Each slot has its copy, of the right image and on a candidate, the status says so, and nothing is under way.
+pub(super) fn is_as_wished(world: &World, policy: &Policy) -> bool {
+    let is_right = |copy: &Sighting| {
+        let holder = policy.lease.holders.iter().find(|holder| holder.slot == copy.slot);
+        let said = holder.map(|holder| (holder.holder_node_id.clone(), holder.token, holder.ready));
+        said == Some((Some(name_of(copy.host)), Some(copy.token), true))
+            && world.settings.candidates.contains(&name_of(copy.host))
+            && world.settings.container.as_ref().is_some_and(|container| container.image == copy.image.name())
+    };
+    [world.checker.running.len(), policy.lease.holders.len()] == [world.settings.replica_count(); 2]
+        && world.checker.running.iter().all(is_right)
+        && policy.operation.as_ref().is_none_or(|operation| operation.state != OperationState::Running)
 }
 
 fn calm(world: &mut World, copy: Sighting, upset: Upset) -> Result<(), Violation> {
@@ -199,23 +259,22 @@ fn calm(world: &mut World, copy: Sighting, upset: Upset) -> Result<(), Violation
         Upset::BystanderCrashes => (Fault::KillAgent(bystander), long),
         Upset::TtlChanges => (Fault::ChangeTtl(if world.rng.random() { 50 } else { 300 }), long),
     };
+    // A bystander may hold another slot, which it is right to lose.
+    let strikes_bystander = format!("{upset:?}").starts_with("Bystander");
+    let mut spared = world.checker.running.clone();
+    spared.retain(|other| !strikes_bystander || other.host != bystander);
     world.inject(fault, lasting);
-    for _ in 0..lasting + T {
-        world.step()?;
-        if world.checker.running != [copy] {
-            return Err(Violation::NeedlessRestart(copy));
-        }
-    }
-    Ok(())
+    world.wait_sparing(&spared, lasting + T)
 }
 
 /// Within one ttl on the slowest clock and half a second, or less for a short ttl.
-fn await_successor(world: &mut World, old: Sighting) -> Result<Sighting, Violation> {
+pub(super) fn await_successor(world: &mut World, old: Sighting) -> Result<Sighting, Violation> {
     let slowest = world.machines.iter().map(|machine| machine.speed).min().unwrap_or(100).min(100);
     let ttl = world.settings.lease_ttl.0;
     let within = ttl * 100 / slowest + (ttl / 5).min(Duration::from_millis(500));
-    world
-        .until("the takeover", within, |world| world.checker.running.iter().copied().find(|copy| copy.host != old.host))
+    world.until("the takeover", within, |world| {
+        world.checker.running.iter().copied().find(|copy| copy.slot == old.slot && copy.host != old.host)
+    })
 }
 
 fn takeover(world: &mut World, old: Sighting) -> Result<(), Violation> {

@@ -10,17 +10,18 @@ use rand::{RngExt, SeedableRng};
 use tenure::agent::{Agent, found_cluster};
 use tenure::catalog::{Applicant, Fingerprint};
 use tenure_client::types::{EventPage, Policy};
-use tenure_lease::settings::{Container, Settings};
+use tenure_lease::settings::{Container, Health, Settings};
 use tenure_lease::{Moment, NodeId, Span};
 use tenure_raft_store::Store;
 use tokio::sync::oneshot;
 
 use super::checker::{Checker, Sighting, Violation};
 use super::faults::Fault;
-use super::host::Habits;
+use super::host::{Habits, Image};
 use super::machine::{Machine, paused_runtime};
 use super::network::Wires;
-use super::plots::Plot;
+use super::plots::{Cast, Plot};
+use super::service::Story;
 
 /// The world's step, and the time that a message takes: a 200th of the policy's first lease ttl.
 pub type Tick = u64;
@@ -62,7 +63,7 @@ pub struct World {
 impl World {
     pub fn new(mut rng: SmallRng, plot: Plot) -> Self {
         let ttl = Duration::from_millis(*[500, 500, 500, 1000, 5000].choose(&mut rng).unwrap_or(&500));
-        let hosts = *[3, 3, 3, 3, 3, 3, 4, 5].choose(&mut rng).unwrap_or(&3);
+        let Cast { hosts, candidates: candidate_count, replicas } = plot.cast(&mut rng);
         let habits = Habits {
             start_takes: ttl / rng.random_range(20..200),
             stop_takes: rng.random_bool(0.5).then(|| ttl / rng.random_range(2..100)),
@@ -76,19 +77,27 @@ impl World {
         let machines: Vec<_> = (0..hosts).map(machine).collect();
         let mut candidates: Vec<_> = (0..hosts).map(name_of).collect();
         candidates.shuffle(&mut rng);
-        let fewest = if plot == Plot::HungSuccessor { 3 } else { 2 };
-        candidates.truncate(rng.random_range(fewest..=hosts + 1));
+        candidates.truncate(candidate_count);
+        let health = Health {
+            exec: vec!["check".into()],
+            interval: Span(ttl / 5),
+            start_period: Span(ttl / 2),
+            failures: 2,
+            ..Health::default()
+        };
         let settings = Settings {
             candidates,
+            replicas,
+            health: (plot == Plot::Service(Story::BadRollout) || rng.random_bool(0.3)).then_some(health),
             lease_ttl: Span(ttl),
             stop_grace: Span(ttl / 2),
-            container: Some(Container { image: "workload:0".into(), ..Container::default() }),
+            container: Some(Container { image: Image::Sound(0).name(), ..Container::default() }),
             ..Settings::named(POLICY)
         };
         let (cuts_kill_links, leader_follows_holder) = (rng.random_bool(0.5), rng.random_bool(0.5));
         let speeds: Vec<_> = machines.iter().map(|machine| machine.speed).collect();
         let setting = format!(
-            "{plot:?}: ttl {ttl:?}, candidates {:?}, clock speeds {speeds:?}, {habits:?}, \
+            "{plot:?}: ttl {ttl:?}, {replicas} of candidates {:?}, clock speeds {speeds:?}, {habits:?}, \
              cuts kill links: {cuts_kill_links}, leader follows holder: {leader_follows_holder}",
             settings.candidates
         );
@@ -110,8 +119,15 @@ impl World {
     }
 
     pub fn host_of_candidate(&self, position: usize) -> usize {
-        let is_it = |&host: &usize| name_of(host) == self.settings.candidates[position];
-        (0..self.machines.len()).find(is_it).expect("every candidate is a host")
+        self.host_named(&self.settings.candidates[position])
+    }
+
+    pub fn host_named(&self, name: &str) -> usize {
+        (0..self.machines.len()).find(|&host| name_of(host) == name).expect("every node is a host")
+    }
+
+    pub fn set_image(&mut self, image: Image) {
+        self.settings.container.iter_mut().for_each(|container| container.image = image.name());
     }
 
     pub fn tell(&mut self, line: String) {
@@ -164,7 +180,9 @@ impl World {
                 host,
                 boot: machine.boots,
                 number: copy.number,
+                slot: copy.slot,
                 token: copy.token,
+                image: copy.image,
             };
             running.extend(machine.host.lock().copies().map(sighting));
         }
@@ -185,6 +203,17 @@ impl World {
 
     pub fn wait(&mut self, ticks: Tick) -> Result<(), Violation> {
         (0..ticks).try_for_each(|_| self.step())
+    }
+
+    /// None of `spared` may stop meanwhile.
+    pub fn wait_sparing(&mut self, spared: &[Sighting], ticks: Tick) -> Result<(), Violation> {
+        for _ in 0..ticks {
+            self.step()?;
+            if let Some(&gone) = spared.iter().find(|copy| !self.checker.running.contains(copy)) {
+                return Err(Violation::NeedlessRestart(gone));
+            }
+        }
+        Ok(())
     }
 
     pub fn until<R>(
@@ -289,22 +318,23 @@ impl World {
             (nodes.len() == hosts && nodes.iter().all(|node| node.excluded.is_none())).then_some(())
         })?;
         self.apply(patience)?;
-        let candidates = self.settings.candidates.len();
+        let prepared_count = self.settings.candidates.len().min(self.settings.replica_count() + 2);
         self.insist("the first copy and its standbys", patience, |agent| async move {
             let policy = agent.status(POLICY, false).await.ok()?;
             let prepared = policy
                 .placements
                 .iter()
                 .filter(|placement| placement.state != tenure_client::types::PlacementState::Idle);
-            (policy.lease.holders[0].ready
-                && prepared.count() >= candidates.min(3)
+            (policy.lease.holders.iter().all(|holder| holder.ready)
+                && prepared.count() >= prepared_count
                 && policy.lease.voter_margin.margin > 0)
                 .then_some(())
         })?;
         self.checker
             .running
-            .first()
+            .iter()
             .copied()
+            .min_by_key(|copy| copy.slot)
             .ok_or(Violation::Late("a copy that the status calls ready", Duration::ZERO))
     }
 
@@ -320,13 +350,12 @@ impl World {
         self.insist("a linearizable status", within, |agent| async move { agent.status(POLICY, false).await.ok() })
     }
 
+    pub fn events(&mut self, within: Duration) -> Result<EventPage, Violation> {
+        self.insist("reading the events", within, |agent| async move { agent.events(POLICY, None, false).await.ok() })
+    }
+
     pub fn check_events(&mut self, within: Duration) -> Result<(), Violation> {
-        let page =
-            self.insist(
-                "reading the events",
-                within,
-                |agent| async move { agent.events(POLICY, None, false).await.ok() },
-            )?;
+        let page = self.events(within)?;
         self.checker.read(&page)?;
         self.checker.require_complete(&page)
     }

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use tenure_client::types::{Operation, OperationState};
 use tenure_integration::bed::{Bed, Host};
 use tenure_integration::judge::Run;
-use tenure_lease::audit::{Action, Event};
+use tenure_lease::audit::{Action, EndReason, Event};
 
 /// Longer than a default lease, so whatever a fault was going to move has moved.
 pub const A_LEASE_AND_MORE: Duration = Duration::from_secs(8);
@@ -53,4 +54,24 @@ pub fn undisturbed(bed: &Bed, run: &Run) {
     let holder = bed.host(&run.node);
     assert_eq!(holder.status().lease.holders[0].token, run.token);
     assert_eq!(takeovers(holder), []);
+}
+
+/// Why each holding after the first began.
+#[track_caller]
+pub fn reasons(asked: &Host) -> Vec<EndReason> {
+    takeovers(asked).into_iter().filter_map(|event| event.details.reason).collect()
+}
+
+/// Waits for the end of the latest operation, once that is of this kind.
+#[track_caller]
+pub fn operation(asked: &Host, kind: &str) -> Operation {
+    let is_over = |it: &Operation| it.kind == kind && it.state != OperationState::Running;
+    asked
+        .await_status(&format!("the {kind} is over"), |it| it.operation.as_ref().is_some_and(is_over))
+        .operation
+        .unwrap()
+}
+
+pub fn nodes(runs: &[Run]) -> Vec<&str> {
+    runs.iter().map(|run| run.node.as_str()).collect()
 }

@@ -2,18 +2,27 @@
 //!
 //! A scenario asserts what happens and in which order, never how fast: that is the benchmark's job.
 
+mod available;
 mod calm;
 mod changes;
 mod clocks;
+mod containers;
 mod copies;
 mod disks;
 mod docker;
 mod expect;
 mod failover;
 mod fencing;
+mod health;
+mod interruptions;
 mod kills;
 mod links;
+mod logs;
+mod moves;
 mod pauses;
 mod refusals;
+mod replicas;
+mod rollouts;
 mod the_bed;
 mod upkeep;
+mod voters;

@@ -171,6 +171,7 @@ fn a_node_is_removed_only_when_nothing_needs_it() {
     remove("cc").fails_saying(&["no node named"]);
     remove("b").fails_saying(&["candidate of policy writer"]);
     a.apply_text(&format!("witness = \"c\"\n{}", policy.text())).succeeds();
+    a.await_status("c is the witness", |policy| policy.lease.voters == ["a", "b", "c"]);
     remove("c").fails_saying(&["configured witness of policy writer"]);
     a.apply(&policy);
     b.end_agent_with(Signal::KILL);

@@ -49,7 +49,10 @@ async fn a_node_cannot_speak_for_another_or_in_a_group_that_it_is_not_in() {
     // Not a pre-vote, which a leader refuses from anyone. Its term is too old to depose anybody.
     let vote = |node: &NodeRef| RaftCall::Vote(VoteRequest::new(Vote::new(0, node.id), None));
     let propose = |command| Question::Propose(Proposal { at: WallTime::now(), command }.into());
-    let release = propose(Command::Release { node: holder.clone(), slot, token, reason: EndReason::Unhealthy });
+    let release = propose(Command::Release {
+        node: holder.clone(),
+        release: tenure_lease::Release { slot, token, reason: EndReason::Unhealthy, exit: None },
+    });
     let report = Command::Report { node: outsider.clone(), stamp: Stamp::default(), condition: Default::default() };
     let move_holder = catalog::Command::Move { node: holder.id, address: "d.test:1".into() };
 

@@ -1,5 +1,9 @@
 //! What a user asks of a policy.
 
+mod container;
+pub mod env_file;
+mod health;
+mod units;
 mod validate;
 
 use std::collections::BTreeMap;
@@ -8,7 +12,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::Span;
-pub use validate::{Invalid, MAX_CANDIDATES, MAX_NAME_LENGTH, MAX_POLICY_BYTES, check_name, closest};
+pub use container::{Container, Limits, Login};
+pub use health::{Check, Endpoint, Health, HttpUrl};
+pub use units::{Cpus, Port, Protocol, Size};
+pub use validate::{Invalid, MAX_CANDIDATES, MAX_NAME_LENGTH, MAX_POLICY_BYTES, MAX_REPLICAS, check_name, closest};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -26,21 +33,23 @@ pub struct Settings {
     /// `auto`, or a node's name.
     #[serde(default = "defaults::witness")]
     pub witness: String,
-    #[serde(default = "defaults::failback_after")]
-    pub failback_after: String,
+    #[serde(default)]
+    pub failback_after: Failback,
     #[serde(default = "defaults::stop_grace")]
     pub stop_grace: Span,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub container: Option<Container>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub process: Option<Process>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub health: Option<Health>,
 }
 
 pub const AUTO_WITNESS: &str = "auto";
-pub const NEVER: &str = "never";
+const NEVER: &str = "never";
 
 mod defaults {
-    use super::{AUTO_WITNESS, Duration, NEVER, Span};
+    use super::{AUTO_WITNESS, Duration, Span};
 
     pub fn replicas() -> u32 {
         1
@@ -50,9 +59,6 @@ mod defaults {
     }
     pub fn witness() -> String {
         AUTO_WITNESS.to_owned()
-    }
-    pub fn failback_after() -> String {
-        NEVER.to_owned()
     }
     pub fn stop_grace() -> Span {
         Span(Duration::from_secs(10))
@@ -69,11 +75,17 @@ impl Settings {
             lease_ttl: defaults::lease_ttl(),
             partition_mode: PartitionMode::default(),
             witness: defaults::witness(),
-            failback_after: defaults::failback_after(),
+            failback_after: Failback::default(),
             stop_grace: defaults::stop_grace(),
             container: None,
             process: None,
+            health: None,
         }
+    }
+
+    /// Within its bounds even if the settings were never validated.
+    pub fn replica_count(&self) -> usize {
+        self.replicas.clamp(1, MAX_REPLICAS) as usize
     }
 
     pub fn workload(&self) -> Option<Workload> {
@@ -92,6 +104,9 @@ impl Settings {
         for env in container_env.chain(shown.process.iter_mut().map(|process| &mut process.env)) {
             env.values_mut().for_each(|value| *value = Secret::from(Secret::REDACTED));
         }
+        if let Some(login) = shown.container.as_mut().and_then(|container| container.registry.as_mut()) {
+            login.password.iter_mut().chain([&mut login.username]).for_each(|part| *part = Secret::REDACTED.into());
+        }
         shown
     }
 }
@@ -104,10 +119,42 @@ pub enum PartitionMode {
     Available,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// `"never"`, or how long a preferred node must have been eligible.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Failback(pub Option<Span>);
+
+impl TryFrom<String> for Failback {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let never = |cause| format!("{cause}, or write \"{NEVER}\"");
+        Ok(Self((text != NEVER).then(|| text.try_into().map_err(never)).transpose()?))
+    }
+}
+
+impl From<Failback> for String {
+    fn from(Failback(delay): Failback) -> Self {
+        delay.map_or(NEVER.to_owned(), String::from)
+    }
+}
+
+#[derive(Clone, Debug, Eq)]
+#[expect(clippy::large_enum_variant, reason = "none is kept for long")]
 pub enum Workload {
     Container(Container),
     Process(Process),
+}
+
+/// Equal workloads make the same copy. A new registry login is no reason to restart one.
+impl PartialEq for Workload {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Container(one), Self::Container(other)) => one.without_login() == other.without_login(),
+            (Self::Process(one), Self::Process(other)) => one == other,
+            _ => false,
+        }
+    }
 }
 
 impl Workload {
@@ -124,6 +171,13 @@ impl Workload {
             Self::Process(process) => &process.env,
         }
     }
+
+    pub fn env_file(&self) -> Option<&str> {
+        match self {
+            Self::Container(container) => container.env_file.as_deref(),
+            Self::Process(process) => process.env_file.as_deref(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, derive_more::Display, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -137,31 +191,13 @@ pub enum RuntimeKind {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Container {
-    pub image: String,
-    /// Replaces the image's CMD, as the words after the image do in `docker run`.
-    #[serde(default)]
-    pub command: Vec<String>,
-    #[serde(default)]
-    pub env: Env,
-    /// As for `docker run -v`: `source:target` or `source:target:options`.
-    #[serde(default)]
-    pub mounts: Vec<String>,
-    #[serde(default)]
-    pub network: Option<String>,
-    #[serde(default)]
-    pub user: Option<String>,
-    #[serde(default)]
-    pub labels: BTreeMap<String, String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Process {
     /// The program and its arguments. No shell reads them.
     pub command: Vec<String>,
     #[serde(default)]
     pub env: Env,
+    #[serde(default)]
+    pub env_file: Option<String>,
     #[serde(default)]
     pub dir: Option<String>,
     #[serde(default)]
@@ -171,7 +207,7 @@ pub struct Process {
 pub type Env = BTreeMap<String, Secret>;
 
 /// A value that must not reach a log by accident: it has no `Display`, and `Debug` hides it.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Secret(String);
 

@@ -2,12 +2,16 @@
 
 use std::time::Duration;
 
-use super::{Container, Env, NEVER, PartitionMode, Process, Secret, Settings};
+use super::{Env, Process, Secret, Settings};
 use crate::{Span, Timing};
 
 pub const MAX_NAME_LENGTH: usize = 63;
 pub const MAX_CANDIDATES: usize = 64;
+pub const MAX_REPLICAS: u32 = 32;
 pub const MAX_POLICY_BYTES: usize = 256 * 1024;
+pub(super) const SET_BY_TENURE: [&str; 5] =
+    ["TENURE_NODE", "TENURE_POLICY", "TENURE_LEASE_FILE", "TENURE_SLOT", "TENURE_TOKEN"];
+const FAILBACK_DELAYS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(7 * 24 * 3600)];
 const MAX_STOP_GRACE: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -24,7 +28,7 @@ impl Invalid {
     }
 }
 
-fn require(holds: bool, pointer: &str, message: impl FnOnce() -> String) -> Result<(), Invalid> {
+pub(super) fn require(holds: bool, pointer: &str, message: impl FnOnce() -> String) -> Result<(), Invalid> {
     if holds { Ok(()) } else { Err(Invalid::at(pointer, message())) }
 }
 
@@ -61,14 +65,12 @@ impl Settings {
         require(self.stop_grace.0 <= MAX_STOP_GRACE, "/stopGrace", || {
             format!("the stop grace may be at most {}, not {}", Span(MAX_STOP_GRACE), self.stop_grace)
         })?;
-        require(self.replicas == 1, "/replicas", || {
-            format!("this version runs exactly 1 replica, not {}", self.replicas)
+        require((1..=MAX_REPLICAS).contains(&self.replicas), "/replicas", || {
+            format!("there may be from 1 to {MAX_REPLICAS} replicas, not {}; `tenure stop` runs none", self.replicas)
         })?;
-        require(self.partition_mode == PartitionMode::Strict, "/partitionMode", || {
-            "this version has only the \"strict\" partition mode".into()
-        })?;
-        require(self.failback_after == NEVER, "/failbackAfter", || {
-            "this version does not fail back; the only value is \"never\"".into()
+        let [least, most] = FAILBACK_DELAYS.map(Span);
+        require(self.failback_after.0.is_none_or(|delay| (least..=most).contains(&delay)), "/failbackAfter", || {
+            format!("the delay must be from {least} to {most}, or \"never\"")
         })?;
         match (&self.container, &self.process) {
             (Some(container), None) => container.validate(),
@@ -76,6 +78,7 @@ impl Settings {
             (Some(_), Some(_)) => Err(Invalid::at("/process", "a policy runs a container or a process, not both")),
             (None, None) => Err(Invalid::at("", "the policy has nothing to run: add a container or a process")),
         }?;
+        self.health.as_ref().map_or(Ok(()), |health| health.validate(self.container.is_some()))?;
         self.validate_nodes()
     }
 
@@ -91,34 +94,14 @@ impl Settings {
                 format!("candidate {name:?} is listed twice")
             })?;
         }
+        require(self.replica_count() <= self.candidates.len(), "/replicas", || {
+            let (replicas, candidates) = (self.replicas, self.candidates.len());
+            format!("{replicas} replicas need as many candidates, for a node runs only one, and there are {candidates}")
+        })?;
         let witness = self.configured_witness();
         require(!self.candidates.iter().any(|name| Some(name.as_str()) == witness), "/witness", || {
             format!("{:?} is a candidate, and a witness must be a node that runs no copy", self.witness)
         })
-    }
-}
-
-impl Container {
-    fn validate(&self) -> Result<(), Invalid> {
-        let image_character = |c: char| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c);
-        require(!self.image.is_empty() && self.image.chars().all(image_character), "/container/image", || {
-            format!("{:?} is not an image name; write it like \"example/indexer:1.4\"", self.image)
-        })?;
-        validate_command(&self.command, "/container/command")?;
-        validate_env(&self.env, "/container/env")?;
-        for (position, mount) in self.mounts.iter().enumerate() {
-            let parts: Vec<&str> = mount.split(':').collect();
-            let well_formed = matches!(parts[..], [source, target] | [source, target, _]
-                if !source.is_empty() && (source.starts_with('/') || !source.contains('/'))
-                    && !source.starts_with(['.', '~']) && target.starts_with('/'));
-            require(well_formed, &format!("/container/mounts/{position}"), || {
-                format!("{mount:?} is not a mount; write \"/host/path:/container/path\" or \"volume:/container/path\"")
-            })?;
-        }
-        match self.labels.keys().find(|label| label.starts_with("tenure.")) {
-            Some(label) => Err(Invalid::at("/container/labels", format!("the label {label:?} is reserved for Tenure"))),
-            None => Ok(()),
-        }
     }
 }
 
@@ -128,26 +111,30 @@ impl Process {
             "the command is empty; write it like [\"indexer\", \"--follow\"]".into()
         })?;
         validate_command(&self.command, "/process/command")?;
-        require(self.dir.as_ref().is_none_or(|dir| dir.starts_with('/')), "/process/dir", || {
-            "the directory must be an absolute path".into()
-        })?;
+        validate_path(self.dir.as_deref(), "/process/dir")?;
+        validate_path(self.env_file.as_deref(), "/process/envFile")?;
         validate_env(&self.env, "/process/env")
     }
 }
 
-fn validate_command(command: &[String], pointer: &str) -> Result<(), Invalid> {
+pub(super) fn validate_path(path: Option<&str>, pointer: &str) -> Result<(), Invalid> {
+    require(path.is_none_or(|path| path.starts_with('/') && !path.contains('\0')), pointer, || {
+        "this must be an absolute path, which each node looks up for itself".into()
+    })
+}
+
+pub(super) fn validate_command(command: &[String], pointer: &str) -> Result<(), Invalid> {
     require(!command.iter().any(|word| word.contains('\0')), pointer, || "the command contains a NUL byte".into())
 }
 
-fn validate_env(env: &Env, pointer: &str) -> Result<(), Invalid> {
+pub(super) fn validate_env(env: &Env, pointer: &str) -> Result<(), Invalid> {
     for (name, value) in env {
         require(!name.is_empty() && !name.contains(['=', '\0']), pointer, || {
             // What follows a "=" was meant as the value.
             let shown = name.split_inclusive('=').next().unwrap_or_default();
             format!("the name of an environment variable cannot be empty or contain \"=\", as {shown:?} does")
         })?;
-        let set_by_tenure = ["TENURE_NODE", "TENURE_POLICY", "TENURE_LEASE_FILE", "TENURE_SLOT", "TENURE_TOKEN"];
-        require(!set_by_tenure.contains(&name.as_str()), pointer, || format!("{name} is set by Tenure"))?;
+        require(!SET_BY_TENURE.contains(&name.as_str()), pointer, || format!("{name} is set by Tenure"))?;
         require(!value.expose().contains('\0'), pointer, || format!("the value of {name} contains a NUL byte"))?;
         // Settings that were read from the API and sent back would otherwise overwrite the real value.
         require(value.expose() != Secret::REDACTED, pointer, || {

@@ -34,6 +34,10 @@ pub fn settings(candidates: &str, program: &str) -> Settings {
     }
 }
 
+pub fn releasing(name: char, slot: Slot, token: Token, reason: EndReason) -> Command {
+    Command::Release { node: node(name), release: Release { slot, token, reason, exit: None } }
+}
+
 #[derive(Default)]
 pub struct Log {
     pub state: PolicyState,
@@ -90,7 +94,8 @@ impl Log {
     }
 
     pub fn renew(&mut self, name: char, token: Token, stamp: Stamp, claims: bool) -> Outcome {
-        let renewal = Renewal { slot: SLOT, token, stamp, ttl: T, claims: claims.then(|| self.version()) };
+        let renewal =
+            Renewal { slot: SLOT, token, stamp, ttl: T, claims: claims.then(|| self.version()), unfenced: false };
         self.apply(Command::Renew { node: node(name), renewal })
     }
 
@@ -103,7 +108,7 @@ impl Log {
     }
 
     pub fn release(&mut self, name: char, token: Token, reason: EndReason) {
-        self.apply(Command::Release { node: node(name), slot: SLOT, token, reason }).unwrap();
+        self.apply(releasing(name, SLOT, token, reason)).unwrap();
     }
 
     pub fn holder(&self) -> Option<&str> {

@@ -47,7 +47,7 @@ fn a_renewal_that_succeeds_after_sigterm_does_not_bring_the_holding_back() {
 #[test]
 fn a_resumed_holding_keeps_its_restart_grace_until_the_group_answers() {
     let long = Timing::new(Duration::from_secs(30)).deadline(at(0));
-    let mut holding = Holding::resume(SLOT, Token(1), long, Timing::new(T));
+    let mut holding = Holding::resume(SLOT, Token(1), long, Timing::new(T), at(1000));
     assert!(holding.renew(at(1000), stamp(2, 1)).ttl > Duration::from_secs(28));
     assert_eq!((holding.deadline(), holding.is_confirmed()), (Some(long), false));
 
@@ -91,6 +91,29 @@ fn after_a_long_freeze_only_a_new_renewal_saves_the_copy() {
     assert_eq!(saved.ended(), None);
     lost.check(at(1100));
     assert_eq!(lost.ended(), Some(EndReason::HostFrozen));
+}
+
+#[test]
+fn a_copy_outlives_its_lease_only_between_an_accepted_request_and_the_switch_back() {
+    let mut holding = held();
+    assert!(!holding.renew(at(400), stamp(1, 2)).unfenced);
+    holding.set_strict(false);
+    assert!(holding.renew(at(500), stamp(1, 3)).unfenced);
+    holding.accepted(stamp(1, 2), at(501));
+    assert_eq!(holding.deadline(), Some(Timing::new(T).deadline(at(400))));
+    holding.accepted(stamp(1, 3), at(502));
+    holding.renew(at(60_000), stamp(1, 4));
+    holding.check(at(60_000));
+    assert_eq!((holding.ended(), holding.deadline().unwrap().term_at), (None, at(660_000)));
+
+    let mut resumed = Holding::resume(SLOT, Token(1), holding.deadline().unwrap(), Timing::new(T), at(61_000));
+    resumed.set_strict(false);
+    assert_eq!(resumed.renew(at(61_000), stamp(2, 1)).ttl, T);
+    assert_eq!(resumed.deadline().unwrap().term_at, at(661_000));
+
+    holding.set_strict(true);
+    holding.accepted(stamp(1, 4), at(60_001));
+    assert_eq!(holding.ended(), Some(EndReason::LeaseExpired));
 }
 
 #[test]

@@ -1,8 +1,11 @@
 //! The rules, told as stories and as properties.
 
 mod allowance;
+mod env_file;
 mod fixture;
+mod health;
 mod holding;
+mod operations;
 mod settings;
 mod state;
 mod succession;

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
-use tenure_lease::Exit;
 use tenure_lease::settings::{Secret, Settings};
+use tenure_lease::{Exit, Secrets};
 
 use crate::fixture::settings;
 
@@ -24,6 +24,9 @@ fn impossible_settings_are_refused_at_the_right_place() {
         (json!({ "candidates": ["a", "b", "a"] }), "/candidates/2"),
         (json!({ "witness": "a" }), "/witness"),
         (json!({ "replicas": 0 }), "/replicas"),
+        (json!({ "replicas": 4 }), "/replicas"),
+        (json!({ "replicas": 33, "candidates": many[..40] }), "/replicas"),
+        (json!({ "failbackAfter": "0s" }), "/failbackAfter"),
         (json!({ "process": null }), ""),
         (json!({ "process": { "command": [] } }), "/process/command"),
         (json!({ "process": { "command": ["x"], "env": { "TENURE_TOKEN": "1" } } }), "/process/env"),
@@ -54,4 +57,40 @@ fn values_of_env_stay_out_of_what_is_shown() {
         assert!(shown.contains("PASSWORD") && !shown.contains("hunter22"), "{shown}");
     }
     assert!(settings.redacted().validate().is_err(), "sending the shown settings back must not lose the value");
+}
+
+#[test]
+fn the_end_of_a_long_secret_does_not_survive_the_cut() {
+    let shown = |output: String| {
+        let mut tail = tenure_lease::Tail::default();
+        tail.push(output.as_bytes());
+        tail.text()
+    };
+    assert_eq!(shown("k".repeat(9000) + "\nit failed\n"), "it failed\n");
+    assert_eq!(shown("k".repeat(9000) + "\n"), "[a line too long to show]");
+    assert_eq!(shown("one\ntwo".into()), "one\ntwo");
+}
+
+#[test]
+fn a_login_is_not_shown_and_is_no_part_of_the_version() {
+    let with_login = |password| {
+        let container = json!({ "image": "x", "registry": { "username": "deployer", "password": password } });
+        with(json!({ "process": null, "container": container }))
+    };
+    let settings = with_login("hunter22");
+    for shown in [format!("{settings:?}"), serde_json::to_string(&settings.redacted()).unwrap()] {
+        assert!(!shown.contains("deployer") && !shown.contains("hunter22"), "{shown}");
+    }
+    assert!(settings.validate().is_ok() && settings.redacted().validate().is_err());
+    assert_ne!(settings, with_login("other"));
+    assert_eq!(settings.workload(), with_login("other").workload());
+}
+
+#[test]
+fn secrets_are_hidden_where_they_overlap_span_lines_or_are_cut() {
+    let secrets = Secrets::of(&["abcdef", "defghi", "dact", "on", "line one\r\nline two"].map(Secret::from));
+    assert_eq!(secrets.hide("abcdefghi is on"), "<redacted> is on");
+    assert_eq!(secrets.hide("> line two"), "> <redacted>");
+    assert_eq!(secrets.hide_within("é abcdef and more", 6), "é <redacted>");
+    assert_eq!(secrets.hide_within("éé abcdef", 3), "é");
 }

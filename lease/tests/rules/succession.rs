@@ -7,7 +7,12 @@ use crate::fixture::*;
 fn consider<R>(log: &Log, offline: &str, decide: impl FnOnce(Situation) -> R) -> R {
     let is_offline = |id| offline.chars().any(|name| node(name).id == id);
     let standing = |id| if is_offline(id) { Err(Exclusion::Offline) } else { Ok(Incarnation(1)) };
-    decide(Situation { state: &log.state, config: log.state.config().unwrap(), standing: &standing })
+    decide(Situation {
+        state: &log.state,
+        config: log.state.config().unwrap(),
+        standing: &standing,
+        is_stalled: &|_| false,
+    })
 }
 
 /// A node's name, "nobody" for freeing the slot, or "wait".
@@ -72,7 +77,12 @@ fn a_report_from_before_a_restart_does_not_count() {
     let mut log = Log::of("ab");
     log.give('a');
     let restarted = |_| Ok(Incarnation(2));
-    let situation = Situation { state: &log.state, config: log.state.config().unwrap(), standing: &restarted };
+    let situation = Situation {
+        state: &log.state,
+        config: log.state.config().unwrap(),
+        standing: &restarted,
+        is_stalled: &|_| false,
+    };
     assert!(matches!(situation.pass_on(SLOT, log.slot()), Some(Command::Expire { .. })));
 }
 
@@ -83,21 +93,4 @@ fn two_standbys_are_kept_and_another_steps_in_for_one_that_is_offline() {
     log.give('b');
     assert_eq!(duties(&log, "abcdez", ""), [Prepare, Prepare, Prepare, Discard, Discard, Discard]);
     assert_eq!(duties(&log, "de", "a"), [Prepare, Discard]);
-}
-
-#[test]
-fn a_holder_makes_way_only_for_something_that_is_prepared() {
-    let mut log = Log::of("ab");
-    log.give('a');
-    let stop =
-        |log: &Log, offline| consider(log, offline, |situation| situation.planned_stop(node('a').id, Revision(1)));
-    log.configure("ab", "v2").unwrap();
-    assert_eq!(stop(&log, ""), None);
-    log.prepared('a');
-    assert_eq!(stop(&log, ""), Some(EndReason::Rollout));
-
-    log.configure("b", "v2").unwrap();
-    assert_eq!(stop(&log, ""), None);
-    log.prepared('b');
-    assert_eq!([stop(&log, "b"), stop(&log, "")], [None, Some(EndReason::CandidateRemoved)]);
 }

@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use proptest::prelude::*;
-use tenure_lease::WitnessWarning::{ConfiguredWitnessUnavailable, NoEligibleWitness};
+use tenure_lease::WitnessWarning::{ConfiguredWitnessUnavailable, NoEligibleWitness, WitnessNearCandidate};
 use tenure_lease::voters::{Prospect, for_catalog, for_policy};
 use tenure_lease::{NodeId, WitnessWarning};
 
@@ -14,7 +14,9 @@ fn online(names: &str) -> Vec<Prospect<'_>> {
         id: node(name).id,
         host: &names[position..=position],
         offline_for: None,
+        unfit_for: Duration::ZERO,
         votes_now: false,
+        distance: None,
     };
     names.char_indices().map(prospect).collect()
 }
@@ -56,13 +58,63 @@ fn a_witness_keeps_its_place_through_ten_minutes_offline() {
 }
 
 #[test]
+fn a_witness_that_is_gone_and_has_no_stand_in_is_warned_of() {
+    let mut others = online("x");
+    (others[0].votes_now, others[0].offline_for) = (true, Some(Duration::from_secs(600)));
+    assert_eq!(choose(&online("ab"), &others, None), ("abx".into(), Some(NoEligibleWitness)));
+}
+
+#[test]
+fn the_farthest_witness_is_taken_and_a_near_one_is_warned_of() {
+    for (micros, configured, voters, warning) in [
+        ([Some(300), Some(9000), Some(2000)], None, "aby", None),
+        ([Some(300), Some(9000), Some(2000)], Some('z'), "abz", None),
+        ([Some(1999), Some(9000), Some(2000)], Some('x'), "abx", Some(WitnessNearCandidate)),
+        ([Some(300), Some(400), Some(200)], None, "abx", Some(WitnessNearCandidate)),
+        ([None, Some(400), None], None, "aby", Some(WitnessNearCandidate)),
+    ] {
+        let mut others = online("xyz");
+        others.iter_mut().zip(micros).for_each(|(other, micros)| other.distance = micros.map(Duration::from_micros));
+        assert_eq!(choose(&online("ab"), &others, configured), (voters.into(), warning));
+    }
+}
+
+#[test]
 fn the_catalog_has_one_three_or_five_voters() {
     let voters: Vec<_> = ["a", "ab", "abc", "abcd", "abcdefg"].map(|all| names(&for_catalog(&online(all)))).into();
     assert_eq!(voters, ["a", "a", "abc", "abc", "abcde"]);
 }
 
+#[test]
+fn an_outdated_or_unidentified_voter_leaves_only_after_two_minutes() {
+    let voters_after = |seconds| {
+        let mut candidates = online("abc");
+        candidates[1].unfit_for = Duration::from_secs(seconds);
+        choose(&candidates, &online("w"), None).0
+    };
+    assert_eq!([voters_after(119), voters_after(120)], ["abc", "acw"]);
+}
+
 proptest! {
     #![proptest_config(seeded())]
+
+    #[test]
+    fn no_node_is_farther_than_the_witness_and_jitter_never_replaces_it(
+        rounds in prop::collection::vec(prop::array::uniform4(0..50_u64), 2..6),
+    ) {
+        let (candidates, mut others) = (online("ab"), online("wxyz"));
+        let mut chosen = None;
+        for millis in rounds {
+            others.iter_mut().zip(millis).for_each(|(other, far)| other.distance = Some(Duration::from_millis(far)));
+            let voters = for_policy(&candidates, &others, None).voters;
+            others.iter_mut().for_each(|other| other.votes_now = voters.contains(&other.id));
+            if chosen.is_none() {
+                let witness = others.iter().find(|other| other.votes_now).unwrap();
+                prop_assert!(others.iter().all(|other| other.distance <= witness.distance));
+            }
+            prop_assert_eq!(&*chosen.get_or_insert(voters.clone()), &voters);
+        }
+    }
 
     #[test]
     fn no_host_votes_twice_and_a_choice_once_made_stands(hosts in "[a-h]{1,14}", split in any::<prop::sample::Index>()) {

@@ -56,7 +56,7 @@ async fn unapplied_and_recent_entries_are_read_from_memory_and_old_ones_are_not(
     scans();
     let all = group.entries().await;
     group.apply(all.clone()).await;
-    assert_eq!(group.log.try_get_log_entries(980..).await.unwrap(), entries(980..1000, 1000));
+    assert_eq!(group.log.try_get_log_entries(997..).await.unwrap(), entries(997..1000, 1000));
     assert_eq!(scans(), 0);
     assert_eq!(group.log.try_get_log_entries(900..).await.unwrap(), all[900..]);
     assert_eq!(scans(), 1);

@@ -10,17 +10,27 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
 use serde_json::{Map, Value};
-use tenure_lease::settings::{Container, MAX_POLICY_BYTES, Process, Settings, closest};
+use tenure_lease::settings::{Container, Health, Login, MAX_POLICY_BYTES, Process, Settings, closest};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::api::from_value;
 
 /// Keys that people will expect, and that must not look like typing mistakes.
-const NOT_IN_THIS_VERSION: [&str; 9] =
-    ["health", "route", "adopt", "fallback", "settle", "env_file", "ports", "limits", "registry"];
+const NOT_IN_THIS_VERSION: [&str; 4] = ["route", "adopt", "fallback", "settle"];
 /// Their values are keywords or node names, which have no capitals.
 const CASELESS: [&str; 4] = ["/candidates", "/witness", "/partitionMode", "/failbackAfter"];
+/// Text that people also type as a bare number.
+const NUMERIC_TEXT: [&str; 6] = [
+    "/container/ports",
+    "/container/user",
+    "/process/user",
+    "/container/limits/memory",
+    "/container/limits/shm",
+    "/health/tcp",
+];
+const DURATIONS: [&str; 6] = ["leaseTtl", "stopGrace", "failbackAfter", "interval", "timeout", "startPeriod"];
+const LOGIN: &str = "/container/registry";
 const LONGEST_QUOTE: usize = 160;
 
 pub struct PolicyFile {
@@ -59,12 +69,7 @@ impl PolicyFile {
         let text = &text.replace("\r\n", "\n");
         let mut file = Self { name, text: text.clone(), places: BTreeMap::new(), quotable: Vec::new() };
         let table = DeTable::parse(text).map_err(|error| file.not_toml(&error))?;
-        let every_key = Settings {
-            container: Some(Container::default()),
-            process: Some(Process::default()),
-            ..Settings::named("")
-        };
-        let value = file.table(table.get_ref(), "", &serde_json::to_value(every_key)?)?;
+        let value = file.table(table.get_ref(), "", &every_key())?;
         let settings: Settings = from_value(value)
             .and_then(|settings: Settings| settings.validate().map(|()| settings))
             .map_err(|invalid| file.blame(&invalid.pointer, &invalid.message))?;
@@ -74,8 +79,8 @@ impl PolicyFile {
     fn not_toml(&mut self, error: &toml::de::Error) -> anyhow::Error {
         let offset = self.text.floor_char_boundary(error.span().map_or(0, |span| span.start));
         let so_far = &self.text[..self.text[offset..].find('\n').map_or(self.text.len(), |rest| offset + rest)];
-        // Until the file parses there is no telling where `env` ends, so nothing from its first mention on is quoted.
-        if !so_far.to_ascii_lowercase().contains("env") {
+        // Until the file parses there is no telling where a secret ends, so nothing is quoted once one may have begun.
+        if !["env", "registry", "password"].iter().any(|word| so_far.to_ascii_lowercase().contains(word)) {
             self.quotable.push(0..so_far.len());
         }
         let is_lookalike = |c: char| "“”‘’".contains(c) || c.is_whitespace() && !c.is_ascii();
@@ -89,7 +94,7 @@ impl PolicyFile {
     /// An error about the value at `pointer`, or about the nearest thing around it that the file has.
     pub fn blame(&self, pointer: &str, message: &str) -> anyhow::Error {
         let mut around = std::iter::successors(Some(pointer), |pointer| Some(pointer.rsplit_once('/')?.0));
-        let keys = pointer.split('/').take(3).filter(|key| key.parse::<usize>().is_err() && !key.is_empty());
+        let keys = pointer.split('/').take(4).filter(|key| key.parse::<usize>().is_err() && !key.is_empty());
         let key = keys.map(snake_case).collect::<Vec<_>>().join(".");
         let message = if key.is_empty() { message.to_owned() } else { format!("{key}: {message}") };
         self.at(around.find_map(|pointer| self.places.get(pointer).copied()), &message)
@@ -126,7 +131,7 @@ impl PolicyFile {
             if let Some(other) = self.places.insert(pointer.clone(), offset) {
                 return Err(self.at(Some(offset.max(other)), &format!("{} is given twice", snake_case(key))));
             }
-            if !known[key].is_object() && !has_table(value.get_ref()) {
+            if !known[key].is_object() && !has_table(value.get_ref()) && !pointer.starts_with(LOGIN) {
                 self.quotable.push(offset..value.span().end);
             }
             let value = match (value.get_ref(), &known[key]) {
@@ -136,14 +141,12 @@ impl PolicyFile {
                 (DeValue::Table(table), Value::Object(_)) => self.users_table(table, &pointer)?,
                 // Serde would take a list for the table's values in order.
                 (_, Value::Object(_)) => {
-                    let header = pointer.trim_start_matches('/').replace('/', ".");
+                    let header = header(&pointer);
                     return Err(
-                        self.blame(&pointer, &format!("this must be a table: [{header}], then KEY = VALUE lines"))
+                        self.blame(&pointer, &format!("this must be a table: {header}, then KEY = VALUE lines"))
                     );
                 }
-                (DeValue::Integer(_) | DeValue::Float(_), Value::String(_))
-                    if key == "leaseTtl" || key == "stopGrace" =>
-                {
+                (DeValue::Integer(_) | DeValue::Float(_), Value::String(_)) if DURATIONS.contains(&key.as_str()) => {
                     return Err(self.blame(&pointer, "a duration needs quotes and a unit, like \"5s\" or \"500ms\""));
                 }
                 (DeValue::String(_), Value::Array(_)) => {
@@ -180,7 +183,17 @@ impl PolicyFile {
             DeValue::String(text) if CASELESS.iter().any(|key| pointer.starts_with(key)) => {
                 text.trim().to_lowercase().into()
             }
+            // As Docker Compose has it.
+            DeValue::String(text) if let (true, Ok(cpus)) = (pointer.ends_with("/cpus"), text.parse::<f64>()) => {
+                cpus.into()
+            }
             DeValue::String(text) => text.as_ref().into(),
+            DeValue::Integer(_) | DeValue::Float(_)
+                if NUMERIC_TEXT.iter().chain([&LOGIN]).any(|key| pointer.starts_with(key)) =>
+            {
+                self.text[value.span()].into()
+            }
+            DeValue::Float(number) if pointer.ends_with("/cpus") => number.as_str().parse::<f64>().ok().into(),
             DeValue::Boolean(truth) => (*truth).into(),
             DeValue::Integer(integer) => match i64::from_str_radix(integer.as_str(), integer.radix()) {
                 Ok(number) => number.into(),
@@ -196,6 +209,16 @@ impl PolicyFile {
     }
 }
 
+/// Settings that have every table, as JSON.
+fn every_key() -> Value {
+    serde_json::json!(Settings {
+        container: Some(Container { registry: Some(Login::default()), ..Container::default() }),
+        process: Some(Process::default()),
+        health: Some(Health::default()),
+        ..Settings::named("")
+    })
+}
+
 fn has_table(value: &DeValue) -> bool {
     value.is_table() || value.as_array().is_some_and(|items| items.iter().any(|item| has_table(item.get_ref())))
 }
@@ -204,21 +227,27 @@ fn unknown_key(typed: &str, pointer: &str, known: Vec<String>) -> String {
     if NOT_IN_THIS_VERSION.iter().any(|key| fold(key) == fold(typed)) {
         return format!("{typed} is not supported by this version of Tenure");
     }
-    let is_key_of = |table: serde_json::Result<Value>| matches!(table, Ok(Value::Object(keys)) if keys.keys().any(|key| fold(key) == fold(typed)));
-    let is_misplaced = is_key_of(serde_json::to_value(Settings::named("")));
-    let workloads = [
-        ("[container]", serde_json::to_value(Container::default())),
-        ("[process]", serde_json::to_value(Process::default())),
-    ];
-    let homes: Vec<_> = workloads.into_iter().filter_map(|(header, keys)| is_key_of(keys).then_some(header)).collect();
+    let all = every_key();
+    let is_key_of = |table: &str| {
+        all.pointer(table)
+            .and_then(Value::as_object)
+            .is_some_and(|keys| keys.keys().any(|key| fold(key) == fold(typed)))
+    };
+    let tables = ["/container", "/process", "/health", "/container/limits", LOGIN];
+    let homes: Vec<_> = tables.into_iter().filter(|table| is_key_of(table)).map(header).collect();
     match closest(typed, known.iter().map(String::as_str)) {
-        _ if is_misplaced => {
-            format!("{typed} does not belong in [{}]; move it above that line", pointer.trim_start_matches('/'))
+        _ if is_key_of("") && all[fold(typed)].is_object() => {
+            format!("write [{typed}], which is not a part of {}", header(pointer))
         }
+        _ if is_key_of("") => format!("{typed} does not belong in {}; move it above that line", header(pointer)),
         _ if !homes.is_empty() => format!("{typed} belongs under {}", homes.join(" or ")),
         Some(meant) => format!("unknown key {typed:?}; did you mean {meant}?"),
         None => format!("unknown key {typed:?}; the keys here are {}", known.join(", ")),
     }
+}
+
+fn header(pointer: &str) -> String {
+    format!("[{}]", pointer.trim_start_matches('/').replace('/', "."))
 }
 
 /// `lease_ttl`, `Lease-TTL` and `leaseTtl` are one key.

@@ -49,9 +49,12 @@ impl Node {
             uptime: at(there),
             wall: NOON,
             runtimes: Vec::new(),
+            protocol: Vitals::PROTOCOL,
+            identity_pending: false,
             watchdog_missing: false,
             disk_stall: Duration::ZERO,
             unreachable: Vec::new(),
+            distances: Arc::default(),
         };
         change(&mut vitals);
         self.1.pong(from, at(here), vitals);
@@ -109,4 +112,28 @@ fn a_dead_holders_last_word_on_the_time_still_counts() {
     node.hears(B, 0, 0, |vitals| vitals.wall += hour);
     node.hears(C, 5000, 5000, |vitals| vitals.wall += hour + SignedDuration::from_secs(5));
     assert_eq!(node.1.wall().duration_since(NOON).as_secs(), 3605);
+}
+
+#[test]
+fn an_outdated_or_unidentified_peer_is_excluded_and_timed_until_that_ends() {
+    let node = Node::new();
+    let standing = |id| (node.1.vitals(id, Timing::DEFAULT).unwrap().standing(), node.1.unfit_for(id).as_secs());
+    for millis in [0, 90_000] {
+        node.hears(B, millis, millis, |vitals| vitals.protocol -= 1);
+        node.hears(C, millis, millis, |vitals| vitals.identity_pending = true);
+    }
+    assert_eq!([B, C].map(standing), [(Err(Exclusion::DaemonOutdated), 90), (Err(Exclusion::IdentityPending), 90)]);
+    node.hears(B, 90_200, 90_200, |_| {});
+    assert_eq!(standing(B), (Ok(Incarnation(1)), 0));
+}
+
+#[test]
+fn a_peer_that_was_offline_only_between_two_reviews_is_news_all_the_same() {
+    let node = Node::new();
+    node.hears(B, 0, 0, |_| {});
+    let changes = node.1.changes();
+    node.hears(B, 999, 999, |_| {});
+    assert!(!changes.has_changed().unwrap());
+    node.hears(B, 2000, 2000, |_| {});
+    assert!(changes.has_changed().unwrap());
 }

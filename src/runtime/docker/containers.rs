@@ -4,12 +4,14 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use bollard::Docker;
+use bollard::auth::DockerCredentials;
 use bollard::models::RestartPolicyNameEnum::{EMPTY, NO};
 use bollard::models::{ContainerInspectResponse, ContainerState, ContainerSummary, ContainerUpdateBody};
 use bollard::query_parameters::{
     CreateContainerOptions, InspectImageOptions, ListContainersOptions, LogsOptions, RemoveContainerOptions,
 };
 use futures::{StreamExt, TryStreamExt};
+use tenure_lease::Tail;
 use tenure_lease::{PlacementId, WallTime};
 use tokio::time::{Instant, sleep};
 
@@ -19,7 +21,6 @@ use crate::runtime::RuntimeError;
 
 const LONGEST_PULL: Duration = Duration::from_secs(3600);
 const LONGEST_SILENT_PULL: Duration = Duration::from_secs(120);
-const KEPT_BYTES: usize = 8 * 1024;
 
 pub(super) struct Containers<'a> {
     pub engine: &'a Engine,
@@ -46,10 +47,10 @@ impl Containers<'_> {
             .and_then(|image| image.id))
     }
 
-    pub async fn pull(&self, blueprint: &Blueprint) -> Result<(), RuntimeError> {
+    pub async fn pull(&self, blueprint: &Blueprint, login: Option<DockerCredentials>) -> Result<(), RuntimeError> {
         let what = format!("pull {}", blueprint.image);
         let give_up_at = Instant::now() + LONGEST_PULL;
-        let mut progress = self.docker.create_image(Some(blueprint.pull()), None, None);
+        let mut progress = self.docker.create_image(Some(blueprint.pull()), None, login);
         while self.engine.call_within(LONGEST_SILENT_PULL, &what, progress.try_next()).await?.is_some() {
             if Instant::now() > give_up_at {
                 return Err(RuntimeError::Unavailable(format!("Docker did not {what} within {LONGEST_PULL:?}")));
@@ -62,7 +63,21 @@ impl Containers<'_> {
     pub async fn create(&self, blueprint: &Blueprint, image_id: &str) -> Result<String, RuntimeError> {
         let options = CreateContainerOptions { name: Some(blueprint.name(image_id)), ..Default::default() };
         let request = self.docker.create_container(Some(options), blueprint.body.clone());
-        Ok(self.engine.call("create the container", request).await?.id)
+        let created = self.engine.call("create the container", request).await?;
+        // Docker only warns when the kernel cannot enforce a limit.
+        if let Some(warning) = created.warnings.iter().find(|warning| warning.contains("discarded")) {
+            self.remove(&created.id, true).await?;
+            return Err(RuntimeError::Refused(format!("Docker would ignore a setting: {warning}")));
+        }
+        Ok(created.id)
+    }
+
+    /// Docker itself would notice only at the start, when the old copy has been stopped.
+    pub async fn require_network(&self, name: &str) -> Result<(), RuntimeError> {
+        let found = self.engine.find("look for the network", self.docker.inspect_network(name, None)).await?;
+        let missing =
+            || format!("there is no Docker network {name:?} on this node; make it with `docker network create`");
+        found.map(drop).ok_or_else(|| RuntimeError::Refused(missing()))
     }
 
     /// False if there is no such container.
@@ -71,7 +86,7 @@ impl Containers<'_> {
         Ok(started.is_some())
     }
 
-    async fn inspect(&self, id: &str) -> Result<ContainerInspectResponse, RuntimeError> {
+    pub async fn inspect(&self, id: &str) -> Result<ContainerInspectResponse, RuntimeError> {
         self.engine.call("inspect the container", self.docker.inspect_container(id, None)).await
     }
 
@@ -112,12 +127,11 @@ impl Containers<'_> {
         let since = started.and_then(|time| i32::try_from(time.as_second()).ok()).unwrap_or_default();
         let options = LogsOptions { stdout: true, stderr: true, since, tail: "50".into(), ..LogsOptions::default() };
         let mut lines = self.docker.logs(id, Some(options));
-        let mut tail = Vec::new();
+        let mut tail = Tail::default();
         while let Some(Ok(line)) = lines.next().await {
-            tail.extend(line.into_bytes());
-            tail.drain(..tail.len().saturating_sub(KEPT_BYTES));
+            tail.push(line.as_ref());
         }
-        String::from_utf8_lossy(&tail).into_owned()
+        tail.text()
     }
 
     /// Without `force`, dockerd refuses if the container is running.

@@ -7,6 +7,9 @@
 mod blueprint;
 mod containers;
 mod engine;
+mod login;
+mod output;
+mod probe;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -17,13 +20,17 @@ use bollard::models::ContainerStateStatusEnum::CREATED;
 use bollard::models::ContainerSummary;
 use bollard::models::ContainerSummaryStateEnum::{PAUSED, RESTARTING, RUNNING};
 use parking_lot::Mutex;
+use tenure_lease::health::Probe;
+use tenure_lease::settings::{Container, Health};
 use tenure_lease::{Exit, PlacementId, Slot, Token};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
 use super::RuntimeError::{Refused, Unavailable};
+use super::environment::exit_without_secrets;
+use super::errands::Errands;
 use super::guard::HostGuard;
-use super::{CopySpec, Guard, PREPARES_AT_ONCE, Runtime, RuntimeError};
+use super::{CopySpec, Guard, Output, OutputRequest, PREPARES_AT_ONCE, Runtime, RuntimeError};
 use blueprint::{Blueprint, PLACEMENT, label};
 use containers::Containers;
 pub(super) use engine::Engine;
@@ -43,6 +50,9 @@ pub(super) struct DockerRuntime {
     /// Apart, so that a slow registry holds up only the policies that need it. A start waits for neither.
     pulls: Semaphore,
     prepares: Semaphore,
+    env_files: Errands,
+    /// Apart, so that no start waits for one.
+    password_files: Errands,
 }
 
 #[derive(Default)]
@@ -71,6 +81,10 @@ fn is_running(container: &ContainerSummary) -> bool {
     matches!(container.state, Some(RUNNING | PAUSED | RESTARTING))
 }
 
+fn has_run(container: &ContainerSummary) -> bool {
+    container.state.is_some_and(|state| state.as_ref() != "created")
+}
+
 impl DockerRuntime {
     pub fn new(engine: Arc<Engine>, guard: Arc<HostGuard>, cluster: &str, node: &str) -> Self {
         Self {
@@ -81,6 +95,8 @@ impl DockerRuntime {
             known: Mutex::default(),
             pulls: Semaphore::new(PULLS_AT_ONCE),
             prepares: Semaphore::new(PREPARES_AT_ONCE),
+            env_files: Errands::default(),
+            password_files: Errands::default(),
         }
     }
 
@@ -93,12 +109,19 @@ impl DockerRuntime {
         Ok(Containers { engine: &self.engine, docker, cluster: &self.cluster, node: &self.node })
     }
 
+    /// With the `env_file` as it is now, so a standby that was made from an older one is never started.
     async fn blueprint(&self, copy: &CopySpec) -> Result<Blueprint, RuntimeError> {
         let placement = self.guard.run_dir.placement(copy.placement);
         let gate = self.guard.gate(&placement)?;
         let no_cgroup = || Refused("the policy was placed here without a cgroup; delete it and apply it again".into());
         let parent = gate.cgroup().ok_or_else(no_cgroup)?.docker_parent(self.engine.connect().await?.uses_systemd)?;
-        Blueprint::new(copy, &self.cluster, parent, &placement.lease_dir())
+        let (spec, lease_dir) = (copy.clone(), placement.lease_dir());
+        let read = move || spec.environment(&placement, Container::LEASE_DIR.as_ref());
+        let env = match copy.workload.env_file() {
+            Some(_) => self.env_files.run(copy.placement, "reading the env_file", read).await?,
+            None => read()?,
+        };
+        Blueprint::new(copy, &env, &self.cluster, parent, &lease_dir)
     }
 
     /// Finds or creates the container. `None` if that needs an image that is not here.
@@ -192,6 +215,9 @@ impl DockerRuntime {
             }
         }
         let blueprint = self.blueprint(copy).await?;
+        if let Some(network) = &blueprint.own_network {
+            containers.require_network(network).await?;
+        }
         let Some(Choice { id, others }) = self.choose_patiently(copy.placement, &blueprint).await? else {
             return Ok(false);
         };
@@ -215,16 +241,19 @@ impl DockerRuntime {
 
     /// Fills in `exit` as it learns, because it may be cut short.
     async fn learn_exit(&self, copy: &CopySpec, exit: &mut Exit) -> Result<(), RuntimeError> {
-        let (blueprint, containers) = (self.blueprint(copy).await?, self.containers().await?);
+        let containers = self.containers().await?;
         let all = containers.list(Some(copy.placement)).await?;
-        let has_run = |found: &&ContainerSummary| found.state.is_some_and(|state| state.as_ref() != "created");
-        let found = all.iter().find(has_run).or_else(|| all.iter().find(|found| blueprint.describes(found)));
+        // If none has run, the newest is the one that failed to start.
+        let found = all.iter().find(|found| has_run(found)).or(all.first());
         let id = id_of(found.ok_or_else(|| Refused("its container has been removed".into()))?);
         let Some(state) = containers.await_stop(id, NOTICE_WITHIN).await? else { return Ok(()) };
         exit.output = state.error.clone().unwrap_or_default();
         if state.status != Some(CREATED) && exit.output.is_empty() {
             exit.code = state.exit_code.and_then(|code| code.try_into().ok());
             exit.output = containers.last_output(id, &state).await;
+            if state.oom_killed == Some(true) {
+                exit.output.push_str("\nthe kernel killed it, or a part of it, for lack of memory");
+            }
         }
         Ok(())
     }
@@ -243,7 +272,7 @@ impl Runtime for DockerRuntime {
         }
         let blueprint = self.blueprint(copy).await?;
         let turn = self.pulls.acquire().await;
-        self.containers().await?.pull(&blueprint).await?;
+        self.pull(copy.placement, &blueprint).await?;
         drop(turn);
         self.prepare_from_local_image(copy).await?.then_some(()).ok_or_else(|| no_image(&blueprint))
     }
@@ -278,11 +307,20 @@ impl Runtime for DockerRuntime {
             Err(_) => exit.output = "dockerd did not hand over its output in time".into(),
             Ok(Ok(())) => {}
         }
-        exit
+        exit_without_secrets(&self.guard.run_dir.placement(copy.placement), exit)
+    }
+
+    async fn probe(&self, copy: &CopySpec, health: &Health) -> Probe {
+        self.run_probe(copy, health).await.unwrap_or_else(|error| Probe::NotRun(error.to_string()))
+    }
+
+    async fn output(&self, placement: PlacementId, request: &OutputRequest) -> Result<Output, RuntimeError> {
+        self.read_output(placement, request).await
     }
 
     async fn remove(&self, placement: PlacementId) -> Result<(), RuntimeError> {
         self.known.lock().remove(&placement);
+        [&self.env_files, &self.password_files].into_iter().for_each(Errands::forget_idle);
         let containers = self.containers().await?;
         for container in containers.list(Some(placement)).await? {
             containers.remove(id_of(&container), true).await?;

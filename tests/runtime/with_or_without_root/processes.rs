@@ -40,7 +40,7 @@ async fn its_exit_code_and_last_output_outlast_the_agent_and_it_can_start_again(
     soon(node.guard().vacated(ID)).await;
     let exit = node.runtime().exited(&copy).await;
     assert_eq!(exit.code, Some(3));
-    assert!(exit.output.ends_with("300000\nfailed: hunter2\n") && exit.output.len() <= 8 * 1024, "{exit:?}");
+    assert!(exit.output.ends_with("300000\nfailed: <redacted>\n") && exit.output.len() <= 8 * 1024, "{exit:?}");
 
     let copy = node.script("kill -KILL $$");
     node.runtime().start(&copy, Slot(0), Token(1)).await.unwrap();

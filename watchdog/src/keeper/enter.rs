@@ -44,9 +44,17 @@ pub struct Account {
 }
 
 pub(crate) fn enter(placement: &Placement) -> io::Result<()> {
+    answering(|answer| become_the_copy(placement, answer))
+}
+
+pub(crate) fn probe(placement: &Placement) -> io::Result<()> {
+    answering(|answer| super::probe::become_the_probe(placement, answer))
+}
+
+fn answering(start: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
     // This duplicate closes on a successful exec, which ends the answer.
     let mut answer = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    become_the_copy(placement, &mut answer).inspect_err(|error| drop(write!(answer, "{error}")))
+    start(&mut answer).inspect_err(|error| drop(write!(answer, "{error}")))
 }
 
 /// Returns `Ok` only if a copy runs already.
@@ -79,16 +87,24 @@ fn become_the_copy(placement: &Placement, answer: &mut File) -> io::Result<()> {
     placement.admitted(launch.token)?.ok_or_else(ended)?;
 
     if let Some(account) = &launch.account {
-        // There is only this thread.
-        set_thread_groups(&account.groups.iter().map(|gid| Gid::from_raw(*gid)).collect::<Vec<_>>())?;
-        set_thread_gid(Gid::from_raw(account.gid))?;
-        set_thread_uid(Uid::from_raw(account.uid))?;
+        assume(account)?;
         // A change of user clears it.
         set_parent_process_death_signal(Some(Signal::KILL))?;
     }
     if getppid() != keeper {
         return Err(io::Error::other("the copy's keeper has died"));
     }
+    execute(&launch, answer)
+}
+
+pub(super) fn assume(account: &Account) -> io::Result<()> {
+    // There is only this thread.
+    set_thread_groups(&account.groups.iter().map(|gid| Gid::from_raw(*gid)).collect::<Vec<_>>())?;
+    set_thread_gid(Gid::from_raw(account.gid))?;
+    Ok(set_thread_uid(Uid::from_raw(account.uid))?)
+}
+
+pub(super) fn execute(launch: &Launch, answer: &mut File) -> io::Result<()> {
     std::env::set_current_dir(&launch.dir).map_err(at(&launch.dir))?;
     let mut command = Command::new(&launch.program);
     if let Some((name, arguments)) = launch.command.split_first() {

@@ -4,8 +4,9 @@
 //! not depend on the keeper: the gate finds the copy's processes without it.
 
 mod enter;
+mod output;
+mod probe;
 
-use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, PipeReader, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -17,16 +18,17 @@ use std::time::Duration;
 
 use rustix::process::{Pid, WaitOptions, getpid, set_child_subreaper, wait};
 use serde::{Deserialize, Serialize};
-use tenure_lease::{Exit, PlacementId, Token, WallTime};
+use tenure_lease::{Exit, PlacementId, Tail, Token, WallTime};
 
 use crate::process::Identity;
 use crate::{Cgroup, Found, Gate, Placement, Process, RunDir, files};
-pub(crate) use enter::enter;
 pub use enter::{Account, Launch, STARTED};
+pub(crate) use enter::{enter, probe};
+pub use output::Output;
+use output::Recorder;
 
 const RUN: &str = "run";
 const EXIT: &str = "exit";
-const KEPT_BYTES: usize = 8 * 1024;
 
 /// The latest start of a bare process. It is written before that process enters the gate.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,7 +67,7 @@ pub(crate) fn keep(run_dir: &RunDir, id: PlacementId) -> io::Result<()> {
     rustix::stdio::dup2_stdin(&null)?;
     rustix::stdio::dup2_stdout(&null)?;
     rustix::stdio::dup2_stderr(&null)?;
-    let last_output = collect(output);
+    let last_output = collect(output, Recorder::new(placement.clone()));
 
     let status = loop {
         if let Some((_, status)) = wait(WaitOptions::empty())?.filter(|(pid, _)| *pid == main) {
@@ -84,24 +86,22 @@ pub(crate) fn keep(run_dir: &RunDir, id: PlacementId) -> io::Result<()> {
 }
 
 /// Reads all the time, so that the copy never blocks. The result gives the last of what was read.
-fn collect(mut output: PipeReader) -> impl FnOnce() -> String {
-    let tail = Arc::new(Mutex::new(VecDeque::new()));
+fn collect(mut output: PipeReader, recorder: Recorder) -> impl FnOnce() -> String {
+    let tail = Arc::new(Mutex::new(Tail::default()));
     let (reading, finished) = mpsc::channel::<()>();
     let shared = Arc::clone(&tail);
     thread::spawn(move || {
-        let _reading = reading;
-        let mut chunk = [0; 4 * KEPT_BYTES];
+        let (_reading, mut recorder) = (reading, recorder);
+        let mut chunk = [0; 32 * 1024];
         while let Ok(length @ 1..) = output.read(&mut chunk) {
-            let mut tail = shared.lock().unwrap_or_else(PoisonError::into_inner);
-            tail.extend(&chunk[..length]);
-            let surplus = tail.len().saturating_sub(KEPT_BYTES);
-            tail.drain(..surplus);
+            recorder.record(&chunk[..length]);
+            shared.lock().unwrap_or_else(PoisonError::into_inner).push(&chunk[..length]);
         }
     });
     move || {
         // The copy may have passed the pipe to a process that lives on.
         let _ = finished.recv_timeout(Duration::from_millis(200));
-        String::from_utf8_lossy(tail.lock().unwrap_or_else(PoisonError::into_inner).make_contiguous()).into_owned()
+        tail.lock().unwrap_or_else(PoisonError::into_inner).text()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use tenure_integration::bed::Bed;
+use tenure_integration::bed::{Bed, now};
 use tenure_lease::Span;
 
 use crate::fault::Fault;
@@ -13,9 +13,10 @@ use crate::report::{cells, no_overlap_or_restart, worst_takeover};
 use crate::systems::System;
 use crate::systems::tenure::{self, WITNESS_ROUND_TRIP};
 use crate::tally::Tally;
-use crate::trial::{Series, is_alive};
+use crate::trial::{Series, look_until};
 
 pub const LONG_ENOUGH: Duration = Duration::from_secs(600);
+const LONGEST_HELD_WRITE: Duration = Duration::from_secs(60);
 const WITNESS_DEATHS: usize = 10;
 const WITNESS_TAKEOVER_WITHIN: Duration = Duration::from_secs(6);
 
@@ -69,10 +70,12 @@ fn watch(what: &str, system: &System, span: Duration, pass_time: impl FnOnce(&Be
     let term = || bed.host(&run.node).raft_status().map(|status| status.term);
     let first_term = term();
     pass_time(bed);
-    // One write may be held up by a busy disk.
-    thread::sleep(Duration::from_secs(1));
+    // A busy disk can hold the copy's own writes up for seconds.
+    let ended = now();
+    let lives_on =
+        look_until(ended + LONGEST_HELD_WRITE, || bed.verdict().runs().iter().find(|run| run.last > ended).map(drop));
     let verdict = bed.verdict();
-    let restarts = verdict.runs().len() - 1 + usize::from(!verdict.runs().iter().any(is_alive));
+    let restarts = verdict.runs().len() - 1 + usize::from(lives_on.is_none());
     let overlap = if verdict.overlap().is_some() { "overlap" } else { "no overlap" };
     let terms = term().zip(first_term).map_or("unknown".to_owned(), |(last, first)| (last - first).to_string());
     if restarts > 0 {

@@ -4,6 +4,7 @@ mod breakdown;
 mod calm;
 mod chart;
 mod fault;
+mod handoff;
 mod load;
 mod page;
 mod report;
@@ -55,6 +56,8 @@ enum Part {
     Witness,
     /// The steps of a takeover.
     Breakdown,
+    /// Planned moves of a container.
+    Handoff,
     /// No faults, with every core and the disk kept busy.
     Busy,
 }
@@ -69,7 +72,7 @@ fn main() -> anyhow::Result<ExitCode> {
     let options = Options::parse();
     let chosen = Part::value_variants().iter().copied().filter(|part| options.parts.contains(part));
     let (alone, together): (Vec<Part>, Vec<Part>) =
-        chosen.partition(|part| matches!(part, Part::Breakdown | Part::Busy));
+        chosen.partition(|part| matches!(part, Part::Breakdown | Part::Handoff | Part::Busy));
     if let Some(page) = &options.page {
         // Before the run, and not ten minutes into it.
         options.parts.iter().try_for_each(|part| part.spliced_into(page, "").map(drop))?;
@@ -100,6 +103,7 @@ impl Part {
             Self::Calm => calm::on_a_short_lease(options.watch_for),
             Self::Witness => calm::with_a_far_witness(options.watch_for, most_trials),
             Self::Breakdown => breakdown::measure(most_trials),
+            Self::Handoff => handoff::measure(most_trials),
             Self::Busy => calm::on_a_busy_machine(options.watch_for),
         };
         eprintln!("{} took {} s", self.name(), began.elapsed().as_secs());

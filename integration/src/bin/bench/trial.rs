@@ -128,7 +128,7 @@ impl<'a> Series<'a> {
     }
 }
 
-pub fn is_alive(run: &Run) -> bool {
+fn is_alive(run: &Run) -> bool {
     now().since(run.last) < SILENCE
 }
 
@@ -137,7 +137,7 @@ fn runs_alone(verdict: &Verdict, run: &Run) -> bool {
         && verdict.runs().iter().all(|other| is_alive(other) == (other.id == run.id))
 }
 
-fn look_until<T>(end: Moment, look: impl Fn() -> Option<T>) -> Option<T> {
+pub fn look_until<T>(end: Moment, look: impl Fn() -> Option<T>) -> Option<T> {
     loop {
         let found = look();
         if found.is_some() || now() > end {

@@ -1,4 +1,4 @@
-//! Measures what policies cost as they and their voters grow in number, and how a full node restarts and dies.
+//! Measures what policies cost as they and their voters grow in number, and how a full node restarts, dies and is drained.
 
 mod fleet;
 mod usage;
@@ -45,13 +45,16 @@ fn main() -> ExitCode {
     if options.policies > 0 {
         let fleet = Fleet::deploy(options.policies, 3);
         needless += watch(&fleet, options.calm.0);
-        println!("\n| Fault of one node | Result | Needless restarts |\n|---|---|---|");
-        needless += restart(&fleet, Signal::TERM, "SIGTERM") + restart(&fleet, Signal::KILL, "SIGKILL") + kill(&fleet);
+        println!("\n| What befalls one node | Result | Needless restarts |\n|---|---|---|");
+        needless += restart(&fleet, Signal::TERM, "SIGTERM")
+            + restart(&fleet, Signal::KILL, "SIGKILL")
+            + kill(&fleet)
+            + drain(&fleet);
     }
     if needless == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-// These three print a row, and return the number of needless restarts.
+// These four print a row, and return the number of needless restarts.
 
 fn watch(fleet: &Fleet, span: Duration) -> usize {
     let terms = fleet.terms(fleet.host(0));
@@ -100,6 +103,19 @@ fn kill(fleet: &Fleet) -> usize {
     println!(
         "| Loss of power | Its {lost} slots are granted and claimed within {granted:.2}s, and all run within {running:.1?} | {restarts} |"
     );
+    restarts
+}
+
+fn drain(fleet: &Fleet) -> usize {
+    let (drained, started) = (fleet.host(2), fleet.start_count());
+    let held =
+        fleet.starts().values().filter(|starts| starts.last().is_some_and(|node| node == drained.name())).count();
+    let began = Instant::now();
+    fleet.host(0).tenure(&["node", "drain", drained.name()]).succeeds();
+    let took = began.elapsed();
+    sleep(2 * Timing::DEFAULT.ttl());
+    let restarts = fleet.start_count() - started - held;
+    println!("| Then a second is drained | Its {held} slots are handed off and ready within {took:.1?} | {restarts} |");
     restarts
 }
 

@@ -1,0 +1,126 @@
+//! A policy's replicated state. It is a pure function of the log: applying an entry starts and stops nothing.
+//!
+//! The state has no notion of *when* a lease ends. Each voter times that on its own clock, outside the log
+//! (see [`crate::Arrivals`]), and a `Grant` only takes effect if no renewal got in ahead of it.
+
+mod config;
+mod operations;
+mod slots;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::audit::{Action, AuditLog, Details};
+use crate::operation::Operations;
+use crate::{
+    Command, Condition, EntryId, Fitness, NodeId, NodeRef, Outcome, Proposal, Rejection, Revision, Slot, Stamp, Token,
+    WallTime,
+};
+pub use config::Config;
+pub use slots::{Claim, Lease, SlotState};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PolicyState {
+    config: Option<Arc<Config>>,
+    /// The last version that was seen to work.
+    good: Option<Revision>,
+    /// The settings of that version, and of any other that still runs.
+    former_configs: BTreeMap<Revision, Arc<Config>>,
+    /// Nodes that a new order has put ahead of a holder, and that have yet to be offered its slot.
+    promoted: Vec<NodeId>,
+    stopped: bool,
+    deleting: bool,
+    /// Never shrinks. Those beyond `replicas` are not granted.
+    slots: Vec<SlotState>,
+    /// Unfenced leases that ran out. Their copies may run until their nodes say otherwise.
+    strays: BTreeMap<NodeId, (Slot, Lease)>,
+    last_token: Token,
+    nodes: BTreeMap<NodeId, NodeState>,
+    operations: Operations,
+    events: AuditLog,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct NodeState {
+    reported: Stamp,
+    condition: Condition,
+    last_released: Token,
+}
+
+impl PolicyState {
+    pub fn is_stopped(&self) -> bool {
+        self.stopped
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.deleting
+    }
+
+    /// Deleted, with no copy that may still run. Nothing can change that any more.
+    pub fn is_finished(&self) -> bool {
+        self.deleting && self.leases().next().is_none() && self.strays.is_empty()
+    }
+
+    pub fn operations(&self) -> &Operations {
+        &self.operations
+    }
+
+    pub fn events(&self) -> &AuditLog {
+        &self.events
+    }
+
+    /// The node's last report, and its stamp.
+    pub fn condition(&self, node: NodeId) -> Option<(Stamp, &Condition)> {
+        self.nodes.get(&node).map(|state| (state.reported, &state.condition))
+    }
+
+    /// Of the copy under this lease, as its node last reported.
+    pub fn fitness(&self, lease: &Lease) -> Fitness {
+        self.condition(lease.node.id).map(|(_, condition)| condition.fitness_of(lease.token)).unwrap_or_default()
+    }
+
+    pub fn apply(&mut self, entry: EntryId, proposal: &Proposal) -> Outcome {
+        let at = proposal.at;
+        match &proposal.command {
+            Command::Configure { base, settings, candidates, token_floor, actor } => {
+                self.configure(at, *base, settings, candidates, actor)?;
+                self.last_token = self.last_token.max(*token_floor);
+            }
+            Command::Grant { slot, to, after } => self.grant(entry, at, *slot, to, *after)?,
+            Command::Expire { slot, after } => self.expire(entry, *slot, *after)?,
+            Command::Renew { node, renewal } => self.renew(entry, at, node, renewal)?,
+            Command::Release { node, release } => self.release(entry, at, node, release)?,
+            Command::Forget { node } => _ = self.strays.remove(&node.id),
+            Command::Report { node, stamp, condition } => self.report(node, *stamp, condition)?,
+            Command::Begin { id, task, actor } => self.begin(at, *id, task, actor.as_deref())?,
+            Command::Advance { id, base, step } => self.advance(at, *id, *base, step)?,
+            Command::Delete { actor } => {
+                if !std::mem::replace(&mut self.deleting, true) {
+                    self.end_operation(at, Some("the policy is being deleted".into()));
+                    self.record(at, Action::PolicyDeleted, Some(actor), Details::default());
+                }
+            }
+        }
+        Ok(self.revision())
+    }
+
+    fn report(&mut self, node: &NodeRef, stamp: Stamp, condition: &Condition) -> Result<(), Rejection> {
+        let known = self.nodes.entry(node.id).or_default();
+        if stamp < known.reported {
+            return Err(Rejection::Outdated);
+        }
+        (known.reported, known.condition) = (stamp, condition.clone());
+        // The first version has no rollout to prove it.
+        let ready = self.lease_of(node.id).filter(|(_, lease)| self.fitness(lease) >= Fitness::Ready);
+        self.good = self.good.or(ready.and_then(|(_, lease)| lease.version()));
+        Ok(())
+    }
+
+    fn record(&mut self, at: WallTime, action: Action, actor: Option<&str>, details: Details) {
+        if let Some(config) = &self.config {
+            self.events.record(&config.settings.name, at, action, actor, details);
+        }
+    }
+}

@@ -1,0 +1,276 @@
+//! Slots, and the grants, renewals and releases of their leases. "Never two" rests on this part of the state alone.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::PolicyState;
+use crate::audit::{Action, Details, EndReason, TakeoverSource};
+use crate::{
+    Command, EntryId, NodeId, NodeRef, Rejection, Release, Renewal, Revision, Slot, Stamp, Timing, Token, WallTime,
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SlotState {
+    pub lease: Option<Lease>,
+    /// The last entry that granted, renewed or freed the slot.
+    pub changed: EntryId,
+    /// The last node that really held the slot, and why that ended.
+    pub former: Option<(NodeRef, EndReason)>,
+    /// Nodes that left a grant unclaimed since then, oldest first.
+    pub passed_over: Vec<NodeId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lease {
+    pub node: NodeRef,
+    pub token: Token,
+    pub granted_at: WallTime,
+    /// `None` until the first renewal. Nothing runs under an unclaimed grant.
+    pub claim: Option<Claim>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claim {
+    pub since: WallTime,
+    pub version: Revision,
+    /// Of the last accepted renewal.
+    pub stamp: Stamp,
+    pub ttl: Duration,
+    /// The copy may outlive the lease.
+    pub unfenced: bool,
+}
+
+impl Lease {
+    pub fn version(&self) -> Option<Revision> {
+        self.claim.map(|claim| claim.version)
+    }
+
+    pub fn is_unfenced(&self) -> bool {
+        self.claim.is_some_and(|claim| claim.unfenced)
+    }
+}
+
+impl PolicyState {
+    pub fn last_token(&self) -> Token {
+        self.last_token
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = (Slot, &SlotState)> {
+        (0..).map(Slot).zip(&self.slots)
+    }
+
+    /// Whether a copy should run in the slot.
+    pub fn wants(&self, slot: Slot) -> bool {
+        let replicas = self.config.as_ref().map_or(0, |config| config.settings.replica_count());
+        usize::from(slot.0) < replicas && !self.stopped && !self.deleting
+    }
+
+    pub fn wanted_slots(&self) -> impl Iterator<Item = (Slot, &SlotState)> {
+        self.slots().filter(|(slot, _)| self.wants(*slot))
+    }
+
+    pub fn leases(&self) -> impl Iterator<Item = (Slot, &Lease)> {
+        self.slots().filter_map(|(slot, state)| Some((slot, state.lease.as_ref()?)))
+    }
+
+    pub fn lease_of(&self, node: NodeId) -> Option<(Slot, &Lease)> {
+        self.leases().find(|(_, lease)| lease.node.id == node)
+    }
+
+    pub fn strays(&self) -> impl Iterator<Item = (Slot, &Lease)> {
+        self.strays.values().map(|(slot, lease)| (*slot, lease))
+    }
+
+    pub fn may_run_on(&self, node: NodeId) -> bool {
+        self.lease_of(node).is_some() || self.strays.contains_key(&node)
+    }
+
+    /// The nodes whose copies no deadline is known to stop. A strict policy is truly so once there are none.
+    pub fn unfenced(&self) -> impl Iterator<Item = &NodeRef> {
+        self.leases().filter(|(_, lease)| lease.is_unfenced()).chain(self.strays()).map(|(_, lease)| &lease.node)
+    }
+
+    /// True only if the holding is certainly over. A replica that lags may not know of the token yet.
+    pub fn has_ended(&self, token: Token) -> bool {
+        token <= self.last_token && self.leases().all(|(_, lease)| lease.token != token)
+    }
+
+    /// Why the holder of `token` should stop its copy now, with all its grace.
+    pub fn planned_stop(&self, slot: Slot, token: Token) -> Option<EndReason> {
+        match self.operations.moving() {
+            _ if self.deleting => Some(EndReason::LeaseClosed),
+            // A replica that lags may know neither the token nor that its slot is wanted again.
+            _ if token > self.last_token => None,
+            _ if self.stopped => Some(EndReason::Stop),
+            _ if !self.wants(slot) => Some(EndReason::ScaledDown),
+            planned => planned.filter(|planned| planned.token == token).map(|planned| planned.reason),
+        }
+    }
+
+    /// Elections must fit inside the shortest lease, so a raised ttl slows Raft only once the holders use it.
+    pub fn raft_timing(&self) -> Option<Timing> {
+        let held = self.leases().filter_map(|(_, lease)| Some(Timing::new(lease.claim?.ttl)));
+        Some(held.fold(self.config.as_ref()?.timing(), Timing::min))
+    }
+
+    /// True if this renewal changes nothing but the slot's timer, so that nobody needs waking for it.
+    pub fn is_routine(&self, command: &Command) -> bool {
+        let Command::Renew { node, renewal } = command else { return false };
+        let claim = self.lease_of(node.id).and_then(|(_, lease)| lease.claim);
+        claim.is_some_and(|claim| (claim.ttl, claim.unfenced) == (renewal.ttl, renewal.unfenced))
+    }
+
+    fn slot_mut(&mut self, slot: Slot) -> Result<&mut SlotState, Rejection> {
+        self.slots.get_mut(usize::from(slot.0)).ok_or(Rejection::Impossible)
+    }
+
+    pub(super) fn grant(
+        &mut self,
+        entry: EntryId,
+        at: WallTime,
+        slot: Slot,
+        to: &NodeRef,
+        after: EntryId,
+    ) -> Result<(), Rejection> {
+        if self.deleting {
+            return Err(Rejection::Deleting);
+        }
+        let is_candidate = self.config.as_ref().is_some_and(|config| config.is_candidate(to.id));
+        if !is_candidate || !self.wants(slot) || self.lease_of(to.id).is_some_and(|(held, _)| held != slot) {
+            return Err(Rejection::Impossible);
+        }
+        self.expire(entry, slot, after)?;
+        let token = self.last_token.next();
+        self.slot_mut(slot)?.lease = Some(Lease { node: to.clone(), token, granted_at: at, claim: None });
+        self.last_token = token;
+        Ok(())
+    }
+
+    pub(super) fn expire(&mut self, entry: EntryId, slot: Slot, after: EntryId) -> Result<(), Rejection> {
+        let state = self.slot_mut(slot)?;
+        if after != state.changed {
+            return Err(Rejection::Outdated);
+        }
+        if let Some(lease) = state.vacate(entry, EndReason::LeaseExpired).filter(Lease::is_unfenced) {
+            self.strays.insert(lease.node.id, (slot, lease));
+        }
+        Ok(())
+    }
+
+    pub(super) fn renew(
+        &mut self,
+        entry: EntryId,
+        at: WallTime,
+        node: &NodeRef,
+        renewal: &Renewal,
+    ) -> Result<(), Rejection> {
+        let Renewal { slot, token, stamp, ttl, claims, unfenced } = *renewal;
+        if !(Timing::MIN_TTL..=Timing::MAX_TTL).contains(&ttl) {
+            return Err(Rejection::Impossible);
+        }
+        let is_strict = self.config.as_ref().is_none_or(|config| config.is_strict());
+        let known_version = claims.filter(|&version| self.config_of(version).is_some());
+        let state = self.slot_mut(slot)?;
+        let lease = state.lease.as_mut().filter(|lease| lease.token == token && lease.node.id == node.id);
+        let lease = lease.ok_or(Rejection::NotHolder(token))?;
+        if unfenced && is_strict && !lease.is_unfenced() {
+            return Err(Rejection::Strict);
+        }
+        match &mut lease.claim {
+            // An earlier run of the agent may have started a copy under this token, before a reboot.
+            Some(claim) if claims.is_some() && claim.stamp.incarnation != stamp.incarnation => {
+                Err(Rejection::NotHolder(token))
+            }
+            // A second arrival is answered like the first, and does not restart the timer.
+            Some(claim) if stamp == claim.stamp => Ok(()),
+            Some(claim) if stamp < claim.stamp => Err(Rejection::Outdated),
+            Some(claim) => {
+                (claim.stamp, claim.ttl, claim.unfenced) = (stamp, ttl, unfenced);
+                state.changed = entry;
+                Ok(())
+            }
+            None => {
+                let version = known_version.ok_or(Rejection::NotHolder(token))?;
+                lease.claim = Some(Claim { since: at, version, stamp, ttl, unfenced });
+                let (action, details) = takeover(slot, lease, state.former.as_ref(), at);
+                state.changed = entry;
+                state.passed_over.clear();
+                self.promoted.retain(|&other| other != node.id);
+                // A node claims only once its earlier copy is gone.
+                self.strays.remove(&node.id);
+                self.record(at, action, None, details);
+                Ok(())
+            }
+        }
+    }
+
+    pub(super) fn release(
+        &mut self,
+        entry: EntryId,
+        at: WallTime,
+        node: &NodeRef,
+        release: &Release,
+    ) -> Result<(), Rejection> {
+        let Release { slot, token, reason, ref exit } = *release;
+        let state = self.slot_mut(slot)?;
+        let is_held = state.lease.as_ref().is_some_and(|lease| lease.token == token && lease.node.id == node.id);
+        let released = if is_held { state.vacate(entry, reason) } else { None };
+        self.strays.retain(|&id, (_, stray)| id != node.id || stray.token > token);
+        // A fence is worth an event even when the news comes after the slot has moved on.
+        let known = self.nodes.entry(node.id).or_default();
+        let is_news = token > known.last_released;
+        known.last_released = known.last_released.max(token);
+        if is_news && !reason.is_planned() {
+            let details = Details {
+                slot: Some(slot),
+                from_node_id: Some(node.name.clone()),
+                token: Some(token),
+                reason: Some(reason),
+                ..Details::default()
+            };
+            self.record(at, Action::LeaseFenced, None, details);
+        }
+        if let Some(lease) = released.filter(|_| reason == EndReason::Unhealthy) {
+            self.given_up(at, slot, &lease, exit.as_ref());
+        }
+        Ok(())
+    }
+}
+
+impl SlotState {
+    fn vacate(&mut self, entry: EntryId, reason: EndReason) -> Option<Lease> {
+        self.changed = entry;
+        let lease = self.lease.take()?;
+        if lease.claim.is_some() {
+            self.former = Some((lease.node.clone(), reason));
+        } else {
+            self.passed_over.retain(|&other| other != lease.node.id);
+            self.passed_over.push(lease.node.id);
+        }
+        Some(lease)
+    }
+}
+
+/// The event is made at the claim, not the grant: a grant that nobody claims moved nothing.
+fn takeover(slot: Slot, lease: &Lease, former: Option<&(NodeRef, EndReason)>, at: WallTime) -> (Action, Details) {
+    let action = match former {
+        None => Action::LeaseGranted,
+        Some((node, _)) if node.name == lease.node.name => Action::LeaseReacquired,
+        Some((_, reason)) if reason.is_planned() => Action::LeaseHandoff,
+        Some(_) => Action::LeaseFailover,
+    };
+    let details = Details {
+        slot: Some(slot),
+        from_node_id: former.map(|(node, _)| node.name.clone()),
+        to_node_id: Some(lease.node.name.clone()),
+        token: Some(lease.token),
+        reason: former.map(|(_, reason)| *reason),
+        takeover_at: Some(at),
+        noticed_at: Some(lease.granted_at),
+        takeover_id: Some(format!("{slot}-{}", lease.token)),
+        takeover_source: Some(TakeoverSource::Holder),
+        ..Details::default()
+    };
+    (action, details)
+}
