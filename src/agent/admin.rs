@@ -23,7 +23,7 @@ use crate::peer::Network;
 /// Long enough to ride out an election at the default ttl.
 const READ_PATIENCE: Duration = Duration::from_secs(2);
 pub(super) const WRITE_PATIENCE: Duration = Duration::from_secs(8);
-const READS_AT_ONCE: usize = 64;
+const READS_AT_ONCE: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
 pub enum AdminError {

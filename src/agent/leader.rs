@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use tenure_lease::planner::Stability;
 use tenure_lease::succession::{Situation, protected_for};
 use tenure_lease::{Command, Config, GroupId, Moment, NodeRef, PolicyState};
 
@@ -83,30 +82,8 @@ impl Agent {
         }
     }
 
-    async fn carry_operations_out(&self, policy: &PolicyGroup, instance: &Instance) {
-        let (mut news, mut stability, clock) = (self.news(&policy.state), Stability::default(), &self.node.clock);
-        // Until then this replica may not have applied all that earlier leaders did.
-        while !instance.confirm_leadership().await {
-            tokio::time::sleep(instance.timing.retry_every()).await;
-        }
-        loop {
-            let look_again = match self.consider(policy, |it| it.plan(&mut stability, clock.now())).unwrap_or(Err(None))
-            {
-                Ok(command) => {
-                    self.decree(policy, instance, command).await;
-                    Some(clock.now() + instance.timing.retry_every())
-                }
-                Err(due) => due,
-            };
-            match look_again {
-                Some(due) => _ = tokio::time::timeout(due.since(clock.now()), news.next()).await,
-                None => news.next().await,
-            }
-        }
-    }
-
     /// One try at committing a decision. The loops that make them look at the state again afterwards.
-    async fn decree(&self, policy: &PolicyGroup, instance: &Instance, command: Command) {
+    pub(super) async fn decree(&self, policy: &PolicyGroup, instance: &Instance, command: Command) {
         let description = command.to_string();
         let proposed = instance.propose(self.proposal(command));
         if let Ok(Some(Outcome::Policy(Ok(_)))) = tokio::time::timeout(instance.timing.renew_every(), proposed).await {

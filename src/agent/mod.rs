@@ -4,6 +4,7 @@
 //! whenever it leads (`leader`), and its own side as a candidate (`placement`, and `tenure` for each holding).
 
 mod admin;
+mod conductor;
 mod copy;
 mod health;
 mod leader;
@@ -76,6 +77,7 @@ pub struct Agent {
     leader_follows_holder: bool,
     catalog: Group<Catalog>,
     roll: Mutex<roster::Roll>,
+    turns: conductor::Turns,
     policies: Mutex<BTreeMap<GroupId, roster::Running>>,
     detours: Mutex<BTreeMap<GroupId, route::Detour>>,
     stopping: watch::Sender<Option<Stop>>,
@@ -103,6 +105,7 @@ impl Agent {
             runtimes,
             pulse: Mutex::default(),
             roll: Mutex::default(),
+            turns: conductor::Turns::default(),
             leader_follows_holder,
             policies: Mutex::default(),
             detours: Mutex::default(),
