@@ -2,6 +2,7 @@
 
 mod token;
 pub mod types;
+mod watch;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,13 +11,15 @@ use std::time::Duration;
 use reqwest::{ClientBuilder, Method, RequestBuilder, Response, Url};
 use rustls::pki_types::CertificateDer;
 use serde::de::DeserializeOwned;
-use tenure_lease::Slot;
 use tenure_lease::settings::Settings;
+use tenure_lease::{Slot, Token};
 pub use token::{ApiToken, BadToken};
 use types::{
-    ApiTokenRequest, Applied, CertificateAuthority, EventPage, HandoffRequest, JoinToken, JoinTokenRequest, LogPage,
-    NewApiToken, NodeList, Operation, Policy, PolicyList, Problem, RaftLog, RaftStatus, TokenList,
+    ApiTokenRequest, Applied, CertificateAuthority, DeletedPolicies, EventPage, EventRequest, HandoffRequest,
+    JoinToken, JoinTokenRequest, ListRequest, LogPage, NewApiToken, NodeList, Operation, Policy, PolicyList, Problem,
+    RaftLog, RaftStatus, Remark, TokenCheck, TokenList,
 };
+pub use watch::Watch;
 
 /// In a node's data directory.
 pub const SOCKET: &str = "agent.sock";
@@ -34,6 +37,8 @@ pub enum Error {
     Remote { server: String, source: reqwest::Error },
     #[error("{0:?} is not a host and a port")]
     Address(String),
+    #[error("the watch broke off: {0}")]
+    Watch(String),
     #[error(transparent)]
     Tls(#[from] rustls::Error),
 }
@@ -58,6 +63,14 @@ impl Read {
     fn query(self) -> [(&'static str, bool); 1] {
         [("stale", self == Self::Stale)]
     }
+}
+
+#[derive(Clone, Copy, Debug, derive_more::Display, PartialEq, Eq)]
+#[display(rename_all = "snake_case")]
+pub enum Verb {
+    Stop,
+    Start,
+    Restart,
 }
 
 #[derive(Clone)]
@@ -145,6 +158,18 @@ impl Client {
         self.fetch(self.request(Method::GET, &["policies"]).query(&read.query())).await
     }
 
+    pub async fn policy_page(&self, request: &ListRequest) -> Result<PolicyList, Error> {
+        self.fetch(self.request(Method::GET, &["policies"]).query(request)).await
+    }
+
+    pub async fn deleted_policies(&self, read: Read) -> Result<DeletedPolicies, Error> {
+        self.fetch(self.request(Method::GET, &["deleted-policies"]).query(&read.query())).await
+    }
+
+    pub async fn check_token(&self, name: &str, token: Token) -> Result<TokenCheck, Error> {
+        self.fetch(self.request(Method::GET, &["policies", name, "tokens", &token.to_string()])).await
+    }
+
     pub async fn policy(&self, name: &str, read: Read) -> Result<Policy, Error> {
         self.fetch(self.request(Method::GET, &["policies", name]).query(&read.query())).await
     }
@@ -152,6 +177,12 @@ impl Client {
     pub async fn apply(&self, settings: &Settings, dry_run: bool) -> Result<Applied, Error> {
         let request = self.request(Method::PUT, &["policies", &settings.name]);
         self.fetch(request.query(&[("dryRun", dry_run)]).json(settings)).await
+    }
+
+    /// Fails with `precondition_failed` unless the settings are still those of that [`Policy::entity_tag`].
+    pub async fn apply_if(&self, settings: &Settings, entity_tag: &str) -> Result<Applied, Error> {
+        let request = self.request(Method::PUT, &["policies", &settings.name]);
+        self.fetch(request.header(reqwest::header::IF_MATCH, entity_tag).json(settings)).await
     }
 
     /// Returns once the deletion is committed. The policy goes when its copies have stopped.
@@ -165,15 +196,19 @@ impl Client {
     }
 
     pub async fn stop(&self, name: &str) -> Result<Operation, Error> {
-        self.fetch(self.request(Method::POST, &["policies", name, "stop"])).await
+        self.operate(name, Verb::Stop, &Remark::default()).await
     }
 
     pub async fn start(&self, name: &str) -> Result<Operation, Error> {
-        self.fetch(self.request(Method::POST, &["policies", name, "start"])).await
+        self.operate(name, Verb::Start, &Remark::default()).await
     }
 
     pub async fn restart(&self, name: &str) -> Result<Operation, Error> {
-        self.fetch(self.request(Method::POST, &["policies", name, "restart"])).await
+        self.operate(name, Verb::Restart, &Remark::default()).await
+    }
+
+    pub async fn operate(&self, name: &str, verb: Verb, remark: &Remark) -> Result<Operation, Error> {
+        self.fetch(self.request(Method::POST, &["policies", name, &verb.to_string()]).json(remark)).await
     }
 
     pub async fn operation(&self, name: &str, id: u64) -> Result<Operation, Error> {
@@ -194,8 +229,11 @@ impl Client {
     }
 
     pub async fn events(&self, name: &str, after: Option<u64>, read: Read) -> Result<EventPage, Error> {
-        let request = self.request(Method::GET, &["policies", name, "events"]);
-        self.fetch(request.query(&[("after", after)]).query(&read.query())).await
+        self.event_page(name, &EventRequest { after, stale: read == Read::Stale, ..EventRequest::default() }).await
+    }
+
+    pub async fn event_page(&self, name: &str, request: &EventRequest) -> Result<EventPage, Error> {
+        self.fetch(self.request(Method::GET, &["policies", name, "events"]).query(request)).await
     }
 
     pub async fn raft_status(&self, name: &str) -> Result<RaftStatus, Error> {
@@ -212,8 +250,8 @@ impl Client {
     }
 
     /// Returns once the node is excluded. Its slots then move.
-    pub async fn drain(&self, name: &str) -> Result<(), Error> {
-        self.send(self.request(Method::POST, &["nodes", name, "drain"])).await.map(drop)
+    pub async fn drain(&self, name: &str, remark: &Remark) -> Result<(), Error> {
+        self.send(self.request(Method::POST, &["nodes", name, "drain"]).json(remark)).await.map(drop)
     }
 
     pub async fn undrain(&self, name: &str) -> Result<(), Error> {
@@ -228,8 +266,8 @@ impl Client {
         self.fetch(self.request(Method::POST, &["tokens"]).json(request)).await
     }
 
-    pub async fn tokens(&self) -> Result<TokenList, Error> {
-        self.fetch(self.request(Method::GET, &["tokens"])).await
+    pub async fn tokens(&self, read: Read) -> Result<TokenList, Error> {
+        self.fetch(self.request(Method::GET, &["tokens"]).query(&read.query())).await
     }
 
     pub async fn revoke_token(&self, name: &str) -> Result<(), Error> {

@@ -11,13 +11,22 @@ use serde::{Deserialize, Serialize};
 use crate::audit::EndReason;
 use crate::operation::{Step, Task};
 use crate::settings::Settings;
-use crate::{EntryId, Exit, NodeRef, Revision, Slot, Span, Stamp, Token, WallTime};
+use crate::{EntryId, Exit, GroupId, NodeRef, Revision, Seed, Slot, Span, Stamp, Token, WallTime};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Proposal {
     /// The sender's time of day. Only ever shown.
     pub at: WallTime,
+    /// The sender knew of other clocks, and none agreed with `at`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_doubtful: bool,
     pub command: Command,
+}
+
+impl Proposal {
+    pub fn new(at: WallTime, command: Command) -> Self {
+        Self { at, is_doubtful: false, command }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,6 +44,9 @@ pub enum Command {
         slot: Slot,
         to: NodeRef,
         after: EntryId,
+        /// Why not the candidates before it, for people.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        because: Vec<String>,
     },
     /// Frees a slot that nobody can take, on the same condition as `Grant`.
     Expire {
@@ -64,6 +76,8 @@ pub enum Command {
         id: u64,
         task: Task,
         actor: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        note: Option<String>,
     },
     /// The leader's next step in that operation, planned under the settings of revision `base`.
     Advance {
@@ -73,7 +87,26 @@ pub enum Command {
     },
     Delete {
         actor: String,
+        /// Only if the settings are still at this revision.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        base: Option<Revision>,
     },
+    /// Raft's own entries for a change of voters carry no time, so the leader says it again for the audit log.
+    Voters {
+        names: Vec<String>,
+    },
+    /// Fills a new group with what is left of the group `former`, under an embargo.
+    Restore {
+        seed: Box<Seed>,
+        former: GroupId,
+        token_floor: Token,
+        lost: Vec<String>,
+        actor: String,
+    },
+    /// For a policy that is made during a recovery: one of its name may have run under voters that were lost.
+    Embargo,
+    /// Every lease that lost voters could have granted has run out.
+    Reopen,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -111,6 +144,9 @@ pub struct Condition {
     /// The copy was killed and is still there.
     pub stuck: bool,
     pub failure: Option<Failure>,
+    /// When it claimed that token, if its clock could not be trusted at the time and now can.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claimed_at: Option<(Token, WallTime)>,
 }
 
 impl Condition {
@@ -166,6 +202,8 @@ pub enum Rejection {
     Deleting,
     #[error("the policy is strict, so no copy may outlive its lease")]
     Strict,
+    #[error("nothing is granted until the leases from before the recovery have run out")]
+    Embargoed,
     #[error("the command does not fit this policy")]
     Impossible,
 }
@@ -183,11 +221,38 @@ impl Command {
             Self::Begin { .. } => "begin",
             Self::Advance { .. } => "advance",
             Self::Delete { .. } => "delete",
+            Self::Voters { .. } => "voters",
+            Self::Restore { .. } => "restore",
+            Self::Embargo => "embargo",
+            Self::Reopen => "reopen",
         }
     }
 
     pub fn can_be_large(&self) -> bool {
-        matches!(self, Self::Configure { .. })
+        matches!(self, Self::Configure { .. } | Self::Restore { .. })
+    }
+
+    /// For a renewal: which run of renewals it would go on. Runs in different lanes are folded side by side.
+    pub fn lane(&self) -> Option<u8> {
+        if let Self::Renew { renewal, .. } = self { Some(renewal.slot.0) } else { None }
+    }
+
+    pub fn slot(&self) -> Option<Slot> {
+        match self {
+            Self::Grant { slot, .. }
+            | Self::Expire { slot, .. }
+            | Self::Renew { renewal: Renewal { slot, .. }, .. }
+            | Self::Release { release: Release { slot, .. }, .. } => Some(*slot),
+            _ => None,
+        }
+    }
+
+    /// The node that the command is from or for.
+    pub fn node(&self) -> Option<&NodeRef> {
+        match self {
+            Self::Grant { to: node, .. } | Self::Forget { node } => Some(node),
+            _ => self.speaker(),
+        }
     }
 
     /// A renewal for `ttl` that claims nothing.
@@ -199,13 +264,22 @@ impl Command {
         match self {
             Self::Renew { renewal: Renewal { token, .. }, .. }
             | Self::Release { release: Release { token, .. }, .. } => Some(*token),
+            Self::Report { condition, .. } => condition.running,
             _ => None,
         }
     }
 
     /// Whether only a leader's own judgement may propose this.
     pub fn is_for_leaders(&self) -> bool {
-        matches!(self, Self::Grant { .. } | Self::Expire { .. } | Self::Forget { .. } | Self::Advance { .. })
+        matches!(
+            self,
+            Self::Grant { .. }
+                | Self::Expire { .. }
+                | Self::Forget { .. }
+                | Self::Advance { .. }
+                | Self::Voters { .. }
+                | Self::Reopen
+        )
     }
 
     /// The only node that may send this, for commands in which a node speaks of itself.
@@ -227,8 +301,9 @@ impl fmt::Display for Command {
                 settings.candidates.join(", "),
                 settings.lease_ttl
             ),
-            Self::Grant { slot, to, after } => {
-                write!(f, "slot {slot} is granted to {to}, if unchanged since entry {}", after.index)
+            Self::Grant { slot, to, after, because } => {
+                write!(f, "slot {slot} is granted to {to}, if unchanged since entry {}", after.index)?;
+                because.iter().try_for_each(|why| write!(f, "; {why}"))
             }
             Self::Expire { slot, after } => {
                 write!(f, "slot {slot} is freed, if unchanged since entry {}", after.index)
@@ -242,11 +317,18 @@ impl fmt::Display for Command {
             }
             Self::Report { node, condition, .. } => write!(f, "{node} {condition}"),
             Self::Forget { node } => write!(f, "the copy on {node}, which was removed, counts as stopped"),
-            Self::Begin { id, task, actor } => {
-                write!(f, "{} begins operation {id}, to {task}", actor.as_deref().unwrap_or("the leader"))
+            Self::Begin { id, task, actor, note } => {
+                write!(f, "{} begins operation {id}, to {task}", actor.as_deref().unwrap_or("the leader"))?;
+                note.iter().try_for_each(|note| write!(f, ", noting {note:?}"))
             }
             Self::Advance { id, step, .. } => write!(f, "operation {id} {step}"),
-            Self::Delete { actor } => write!(f, "{actor} deletes the policy"),
+            Self::Delete { actor, .. } => write!(f, "{actor} deletes the policy"),
+            Self::Voters { names } => write!(f, "the leader notes that the voters are {}", names.join(", ")),
+            Self::Restore { former, lost, actor, .. } => {
+                write!(f, "{actor} recovers the policy from group {former}, having lost {}", lost.join(", "))
+            }
+            Self::Embargo => write!(f, "nothing is granted until the recovery's wait is over"),
+            Self::Reopen => write!(f, "the recovery's wait is over, and grants resume"),
         }
     }
 }

@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 use crate::audit::EndReason;
 use crate::{NodeRef, Revision, Slot, Token, WallTime};
 
+pub const MAX_NOTE_LENGTH: usize = 500;
+
 /// What an operator can ask for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
@@ -64,6 +66,8 @@ pub struct Operation {
     pub task: Task,
     /// `None` if the group began it by itself.
     pub actor: Option<String>,
+    #[serde(default)]
+    pub note: Option<String>,
     pub started_at: WallTime,
     /// The latest move, whose successor was prepared.
     pub moving: Option<Move>,
@@ -131,8 +135,16 @@ impl Operations {
         self.kept.back_mut().filter(|operation| operation.ending.is_none())
     }
 
-    pub(crate) fn begin(&mut self, task: Task, actor: Option<String>, started_at: WallTime) {
-        self.kept.push_back(Operation { id: self.next_id(), task, actor, started_at, moving: None, ending: None });
+    pub(crate) fn begin(&mut self, task: Task, actor: Option<String>, note: Option<String>, started_at: WallTime) {
+        self.kept.push_back(Operation {
+            id: self.next_id(),
+            task,
+            actor,
+            note,
+            started_at,
+            moving: None,
+            ending: None,
+        });
         if self.kept.len() > Self::KEPT {
             self.kept.pop_front();
         }

@@ -2,6 +2,7 @@
 
 use derive_more::Display;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::Incarnation;
 
@@ -9,7 +10,7 @@ use crate::Incarnation;
 pub type Standing = Result<Incarnation, Exclusion>;
 
 /// An excluded node gets no standby and no slot. Exclusion never fences a holder.
-#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[display(rename_all = "snake_case")]
 pub enum Exclusion {
@@ -22,7 +23,7 @@ pub enum Exclusion {
     Draining,
 }
 
-#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[display(rename_all = "snake_case")]
 pub enum WitnessWarning {

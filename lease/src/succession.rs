@@ -58,7 +58,7 @@ pub fn protected_for(slot: &SlotState, timing: Timing) -> Duration {
     }
 }
 
-fn has_given_up(reason: EndReason) -> bool {
+pub(crate) fn has_given_up(reason: EndReason) -> bool {
     matches!(reason, EndReason::Unhealthy | EndReason::WatchdogLost | EndReason::HostShutdown)
 }
 
@@ -87,11 +87,11 @@ impl<'a> Situation<'a> {
         }
     }
 
-    fn can_start(&self, node: NodeId) -> bool {
+    pub(crate) fn can_start(&self, node: NodeId) -> bool {
         self.report(node).is_some_and(|it| !it.stuck && self.state.version_to_start(&it.preparation).is_some())
     }
 
-    fn has_standby(&self, node: NodeId) -> bool {
+    pub(crate) fn has_standby(&self, node: NodeId) -> bool {
         self.report(node).is_some_and(|it| {
             self.state
                 .version_to_start(&it.preparation)
@@ -121,13 +121,13 @@ impl<'a> Situation<'a> {
         }
         let after = state.changed;
         match self.successor(slot, state) {
-            Some(to) => Some(Command::Grant { slot, to: to.clone(), after }),
+            Some(to) => Some(Command::Grant { slot, to: to.clone(), after, because: self.passed_by(slot, state, to) }),
             None => state.lease.is_some().then_some(Command::Expire { slot, after }),
         }
     }
 
     fn successor(&self, slot: Slot, state: &SlotState) -> Option<&NodeRef> {
-        if !self.state.wants(slot) {
+        if !self.state.wants(slot) || self.state.is_embargoed() {
             return None;
         }
         let lapsed = state.lease.as_ref();
@@ -158,12 +158,12 @@ impl<'a> Situation<'a> {
     }
 
     /// The node that a planned move has prepared for the slot.
-    fn heir(&self, slot: Slot) -> Option<NodeId> {
+    pub(crate) fn heir(&self, slot: Slot) -> Option<NodeId> {
         self.state.operations().moving().filter(|planned| planned.slot == slot).map(|planned| planned.to.id)
     }
 
     /// The slot that the node holds, or else a free one that is meant for it or was last its own.
-    fn own_slot(&self, node: NodeId) -> Option<Slot> {
+    pub(crate) fn own_slot(&self, node: NodeId) -> Option<Slot> {
         let is_its = |(slot, state): &(Slot, &SlotState)| {
             let former =
                 state.former.as_ref().filter(|(_, reason)| !has_given_up(*reason)).map(|(former, _)| former.id);

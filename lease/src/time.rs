@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 /// Time of day, for people. No decision about a lease ever depends on it.
 pub type WallTime = jiff::Timestamp;
 
+/// Two times of day that are this close agree.
+pub const TOLERATED_WALL_ERROR: jiff::SignedDuration = jiff::SignedDuration::from_secs(2);
+
 /// A reading of one host's `CLOCK_BOOTTIME`. Only comparable with readings from the same boot of that host.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]

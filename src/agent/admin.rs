@@ -5,17 +5,17 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::StreamExt;
-use tenure_client::types::{Applied, Change, EventPage, Policy, PolicyList, RaftLog, RaftStatus, UnavailablePolicy};
+use tenure_client::types::{ListRequest, Policy, PolicyList, RaftLog, RaftStatus, TokenCheck, UnavailablePolicy};
 use tenure_lease::audit::CursorTooOld;
-use tenure_lease::settings::{Invalid, Settings, closest};
+use tenure_lease::settings::{Invalid, did_you_mean};
 use tenure_lease::voters::majority;
-use tenure_lease::{Command, GroupId, Incarnation, NodeId, NodeRef, PolicyState, Rejection, Timing};
+use tenure_lease::{GroupId, Incarnation, NodeId, NodeRef, Timing, Token};
 use tenure_raft_store::Store;
 use tokio::time::timeout;
 
-use super::question::Query;
+use super::question::{Query, pick};
 use super::{Agent, Answer, Question};
-use crate::catalog::{self, Applicant, Catalog, PolicyRecord, Refusal};
+use crate::catalog::{self, Applicant, Catalog, Refusal};
 use crate::clock::Clock;
 use crate::group::{Group, Outcome, Services};
 use crate::peer::Network;
@@ -23,7 +23,9 @@ use crate::peer::Network;
 /// Long enough to ride out an election at the default ttl.
 const READ_PATIENCE: Duration = Duration::from_secs(2);
 pub(super) const WRITE_PATIENCE: Duration = Duration::from_secs(8);
-const READS_AT_ONCE: usize = 256;
+/// Enough for a voter that can still be reached to pass a question on to some that cannot.
+const PATIENCE_WITHOUT_MAJORITY: Duration = Duration::from_millis(300);
+pub(super) const READS_AT_ONCE: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
 pub enum AdminError {
@@ -33,6 +35,8 @@ pub enum AdminError {
     NotFound(String),
     #[error("{0}")]
     Conflict(String),
+    #[error("{0}")]
+    PreconditionFailed(String),
     #[error("{0}")]
     Unavailable(String),
     #[error(transparent)]
@@ -57,10 +61,6 @@ pub(super) fn being_deleted(name: &str) -> AdminError {
     AdminError::Conflict(format!("policy {name} is being deleted; apply it again once it has gone"))
 }
 
-pub(super) fn did_you_mean<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    closest(typed, known).map(|word| format!("; did you mean {word:?}?")).unwrap_or_default()
-}
-
 impl Agent {
     pub fn read_catalog<T>(&self, look: impl FnOnce(&Catalog) -> T) -> T {
         self.catalog.state.read(|catalog| look(catalog))
@@ -75,7 +75,25 @@ impl Agent {
             };
             self.catalog.state.until(|catalog| (catalog.index >= index).then_some(Some(()))).await
         };
-        timeout(READ_PATIENCE, refreshed).await.ok().flatten().ok_or_else(|| no_quorum("the catalog"))
+        let patience = self.read_patience(GroupId::CATALOG);
+        timeout(patience, refreshed).await.ok().flatten().ok_or_else(|| no_quorum("the catalog"))
+    }
+
+    pub(super) async fn refresh_catalog_unless(&self, stale: bool) -> Result<(), AdminError> {
+        if stale { Ok(()) } else { self.refresh_catalog().await }
+    }
+
+    /// Whether most of the group's voters, as far as this node knows them, have been silent for longer than a blip.
+    pub fn misses_majority(&self, group: GroupId) -> bool {
+        let voters = self.instance(group).map(|instance| instance.voters()).unwrap_or_default();
+        let heard = voters.iter().filter(|voter| self.silence(voter.id) < READ_PATIENCE).count();
+        !voters.is_empty() && heard < majority(voters.len())
+    }
+
+    fn read_patience(&self, group: GroupId) -> Duration {
+        let is_hopeless =
+            self.misses_majority(group) && self.instance(group).is_some_and(|it| it.has_member(self.me().id));
+        if is_hopeless { PATIENCE_WITHOUT_MAJORITY } else { READ_PATIENCE }
     }
 
     /// Returns once the change is in this node's own catalog too.
@@ -97,17 +115,29 @@ impl Agent {
     }
 
     /// The catalog's quorum is needed only to say that a policy does *not* exist.
+    pub(super) async fn find_group(&self, name: &str, stale: bool) -> Result<GroupId, AdminError> {
+        let known = || self.read_catalog(|catalog| catalog.groups_by_name().get(name).copied());
+        self.refresh_catalog_unless(stale || known().is_some()).await?;
+        known().ok_or_else(|| self.not_found(name))
+    }
+
     pub(super) async fn ask_policy(
         &self,
         name: &str,
         question: Question,
         patience: Duration,
     ) -> Result<Answer, AdminError> {
-        let known = || self.read_catalog(|catalog| catalog.groups_by_name().get(name).copied());
-        if known().is_none() && !matches!(question, Question::Stale(_)) {
-            self.refresh_catalog().await?;
-        }
-        let group = known().ok_or_else(|| self.not_found(name))?;
+        let group = self.find_group(name, matches!(question, Question::Stale(_))).await?;
+        self.ask_group(group, name, question, patience).await
+    }
+
+    pub(super) async fn ask_group(
+        &self,
+        group: GroupId,
+        name: &str,
+        question: Question,
+        patience: Duration,
+    ) -> Result<Answer, AdminError> {
         let answer = timeout(patience, self.ask(group, &question)).await;
         let unanswered = |_| match no_quorum(&format!("policy {name}")) {
             error if matches!(question, Question::Propose(_)) => {
@@ -125,8 +155,10 @@ impl Agent {
         stale: bool,
         pick: fn(Answer) -> Option<T>,
     ) -> Result<T, AdminError> {
+        let group = self.find_group(name, stale).await?;
         let question = if stale { Question::Stale(query) } else { Question::Fresh(query) };
-        let answer = self.ask_policy(name, question, READ_PATIENCE).await?;
+        let patience = if stale { READ_PATIENCE } else { self.read_patience(group) };
+        let answer = self.ask_group(group, name, question, patience).await?;
         pick(answer)
             .ok_or_else(|| AdminError::Conflict(format!("a node gave the wrong kind of answer about policy {name}")))
     }
@@ -145,128 +177,67 @@ impl Agent {
     }
 
     pub async fn status(&self, name: &str, stale: bool) -> Result<Policy, AdminError> {
-        let pick = |answer| if let Answer::Status(status) = answer { Some(status) } else { None };
-        let unfinished = || {
-            AdminError::Conflict(format!(
-                "policy {name} has no settings yet: its first apply is under way, or was cut short"
-            ))
-        };
-        Ok(*self.query(name, Query::Status, stale, pick).await?.ok_or_else(unfinished)?)
+        with_settings(name, self.query(name, Query::Status, stale, pick!(Status)).await?)
+    }
+
+    /// Marked as stale, if that is the best that can be had soon.
+    pub async fn best_status(&self, name: &str) -> Result<Policy, AdminError> {
+        with_settings(name, self.inspect(name, Query::Status, pick!(Status)).await?)
     }
 
     pub async fn statuses(&self, stale: bool) -> Result<PolicyList, AdminError> {
-        if !stale {
-            self.refresh_catalog().await?;
-        }
-        let names: Vec<String> = self.read_catalog(|catalog| catalog.groups_by_name().keys().cloned().collect());
-        let reads = futures::stream::iter(names).map(|name| async move { (self.status(&name, stale).await, name) });
-        let mut reads = reads.buffered(READS_AT_ONCE);
-        let mut list = PolicyList { policies: Vec::new(), unavailable: Vec::new() };
-        while let Some((status, name)) = reads.next().await {
-            match status {
-                Ok(policy) => list.policies.push(policy),
-                Err(AdminError::NotFound(_)) => {}
-                Err(error) => list.unavailable.push(UnavailablePolicy { name, detail: error.to_string() }),
-            }
-        }
-        Ok(list)
+        self.list(ListRequest { stale, ..ListRequest::default() }).await
     }
 
-    pub async fn events(&self, name: &str, after: Option<u64>, stale: bool) -> Result<EventPage, AdminError> {
-        let pick = |answer| if let Answer::Events(page) = answer { Some(page) } else { None };
-        Ok(self.query(name, Query::Events { after }, stale, pick).await??)
+    pub async fn list(&self, ListRequest { after, limit, stale }: ListRequest) -> Result<PolicyList, AdminError> {
+        self.refresh_catalog_unless(stale).await?;
+        let mut names = self.policy_names();
+        names.retain(|name| Some(name) > after.as_ref());
+        let rest = names.split_off(limit.unwrap_or(usize::MAX).min(names.len()));
+        let next = names.last().filter(|_| !rest.is_empty()).cloned();
+        Ok(PolicyList { next, ..gather(names, |name| async move { self.status(&name, stale).await }).await })
+    }
+
+    pub(super) fn policy_names(&self) -> Vec<String> {
+        self.read_catalog(|catalog| catalog.groups_by_name().keys().cloned().collect())
+    }
+
+    pub(super) async fn best_statuses(&self, names: Vec<String>) -> PolicyList {
+        gather(names, |name| async move { self.best_status(&name).await }).await
+    }
+
+    pub async fn check_fencing_token(&self, name: &str, token: Token) -> Result<TokenCheck, AdminError> {
+        self.query(name, Query::Token(token), false, pick!(Token)).await
     }
 
     pub async fn raft_status(&self, name: &str) -> Result<RaftStatus, AdminError> {
-        self.inspect(name, Query::Raft, |answer| if let Answer::Raft(status) = answer { Some(status) } else { None })
-            .await
+        self.inspect(name, Query::Raft, pick!(Raft)).await
     }
 
     pub async fn raft_log(&self, name: &str, from: Option<u64>, limit: u64) -> Result<RaftLog, AdminError> {
-        self.inspect(
-            name,
-            Query::Log { from, limit },
-            |answer| if let Answer::Log(log) = answer { Some(log) } else { None },
-        )
-        .await
-    }
-
-    pub async fn delete(&self, name: &str, actor: &str) -> Result<(), AdminError> {
-        let command = self.proposal(Command::Delete { actor: actor.to_owned() });
-        self.ask_policy(name, Question::Propose(command), WRITE_PATIENCE).await.map(drop)
-    }
-
-    pub async fn apply(&self, settings: Settings, dry_run: bool, actor: &str) -> Result<Applied, AdminError> {
-        settings.validate()?;
-        self.refresh_catalog().await?;
-        let candidates = self.read_catalog(|catalog| resolve_nodes(catalog, &settings))?;
-        let (name, settings) = (settings.name.clone(), Box::new(settings));
-        if !self.read_catalog(|catalog| catalog.groups_by_name().contains_key(&name)) {
-            if dry_run {
-                return self
-                    .preview(&PolicyState::default(), &[], &settings, &candidates)
-                    .ok_or_else(|| being_deleted(&name));
-            }
-            self.create(&settings, &candidates).await?;
-        }
-
-        let preview = Question::Fresh(Query::Preview(settings.clone(), candidates.clone()));
-        let Answer::Preview(Some(preview)) = self.ask_policy(&name, preview, WRITE_PATIENCE).await? else {
-            return Err(being_deleted(&name));
-        };
-        if dry_run || preview.change == Change::Unchanged {
-            return Ok(Applied { dry_run, ..preview });
-        }
-        let token_floor = self.read_catalog(Catalog::token_floor);
-        let command =
-            Command::Configure { base: preview.revision, settings, candidates, token_floor, actor: actor.to_owned() };
-        let answer = self.ask_policy(&name, Question::Propose(self.proposal(command)), WRITE_PATIENCE).await?;
-        match answer.into_policy_outcome() {
-            Some(Ok(revision)) => Ok(Applied { dry_run, revision, ..preview }),
-            Some(Err(Rejection::Deleting)) => Err(being_deleted(&name)),
-            _ => Err(AdminError::Conflict(format!(
-                "somebody else changed policy {name} at the same moment; apply again"
-            ))),
-        }
-    }
-
-    async fn create(&self, settings: &Settings, candidates: &[NodeRef]) -> Result<(), AdminError> {
-        let (first_voters, _) = self.choose_voters(settings, candidates, &[]);
-        let offline: Vec<_> =
-            first_voters.iter().filter(|node| self.vitals(node.id, Timing::DEFAULT).is_none()).collect();
-        if first_voters.len() - offline.len() < majority(first_voters.len()) {
-            let offline: Vec<_> = offline.iter().map(|node| node.name.as_str()).collect();
-            let message = format!("the policy would have no quorum; start the agents on {}", offline.join(", "));
-            return Err(AdminError::NoQuorum(message));
-        }
-        let record = PolicyRecord { name: settings.name.clone(), first_voters, first_ttl: settings.lease_ttl.0 };
-        loop {
-            let create = catalog::Command::CreatePolicy {
-                record: record.clone(),
-                drops_seen: self.read_catalog(Catalog::drops),
-            };
-            let outcome = self.change_catalog(create).await?;
-            self.refresh_catalog().await?;
-            if outcome != Err(Refusal::Outdated) {
-                return Ok(outcome.map(drop)?);
-            }
-        }
+        self.inspect(name, Query::Log { from, limit }, pick!(Log)).await
     }
 }
 
-fn resolve_nodes(catalog: &Catalog, settings: &Settings) -> Result<Vec<NodeRef>, Invalid> {
-    let resolve = |name: &str, pointer: String| {
-        catalog.node_named(name).ok_or_else(|| {
-            let known: Vec<&str> = catalog.nodes().values().map(|node| node.name.as_str()).collect();
-            let hint = did_you_mean(name, known.iter().copied());
-            Invalid::at(pointer, format!("unknown node {name:?} (the cluster has {}){hint}", known.join(", ")))
-        })
-    };
-    if let Some(witness) = settings.configured_witness() {
-        resolve(witness, "/witness".into())?;
+fn with_settings(name: &str, status: Option<Box<Policy>>) -> Result<Policy, AdminError> {
+    let why = || format!("policy {name} has no settings yet: its first apply is under way, or was cut short");
+    status.map(|status| *status).ok_or_else(|| AdminError::Conflict(why()))
+}
+
+async fn gather<Read>(names: Vec<String>, read: impl Fn(String) -> Read) -> PolicyList
+where
+    Read: Future<Output = Result<Policy, AdminError>>,
+{
+    let statuses: Vec<_> = futures::stream::iter(names.clone()).map(read).buffered(READS_AT_ONCE).collect().await;
+    let mut list = PolicyList { policies: Vec::new(), unavailable: Vec::new(), next: None };
+    for (name, status) in names.into_iter().zip(statuses) {
+        match status {
+            Ok(policy) => list.policies.push(policy),
+            Err(AdminError::NotFound(_)) => {}
+            Err(error) => list.unavailable.push(UnavailablePolicy { name, detail: error.to_string() }),
+        }
     }
-    let candidates = settings.candidates.iter().enumerate();
-    candidates.map(|(position, name)| resolve(name, format!("/candidates/{position}"))).collect()
+    list
 }
 
 /// Writes the first entries of a new cluster's catalog, whose only voter is `founder`.

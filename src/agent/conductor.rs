@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use tenure_lease::audit::EndReason;
-use tenure_lease::operation::{Move, Step};
+use tenure_lease::operation::{Move, Step, Task};
 use tenure_lease::planner::Stability;
 use tenure_lease::{Command, Lease, PolicyState};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::{Agent, PolicyGroup};
+use crate::catalog::Drainer;
 use crate::group::Instance;
 
 const MOVES_AT_ONCE: usize = 4;
@@ -50,29 +51,45 @@ impl Agent {
         loop {
             match plan() {
                 Ok(command) => {
-                    match &command {
-                        Command::Advance { id, step: Step::Move(planned), .. }
-                            if let Some(queue) = self.turns.queue_for(planned) =>
-                        {
-                            let in_turn = async {
-                                let _turn = queue.acquire().await;
-                                // The successor may have died in the meantime.
-                                if plan().as_ref() == Ok(&command) {
-                                    self.decree(policy, instance, command.clone()).await;
-                                    _ = timeout(LONGEST_TURN, policy.state.until(|it| has_moved(it, planned))).await;
-                                }
-                            };
-                            let is_over = |it: &PolicyState| it.operations().running().is_none_or(|it| it.id != *id);
-                            let over = policy.state.until(|state| is_over(state).then_some(()));
-                            tokio::select! { biased; () = over => {} () = in_turn => {} }
-                        }
-                        _ => self.decree(policy, instance, command).await,
-                    }
+                    let is_still_planned = || plan().as_ref() == Ok(&command);
+                    self.carry_out(policy, instance, &command, is_still_planned).await;
                     _ = timeout(instance.timing.retry_every(), news.next()).await;
                 }
                 Err(Some(due)) => _ = timeout(due.since(clock.now()), news.next()).await,
                 Err(None) => news.next().await,
             }
+        }
+    }
+
+    async fn carry_out(
+        &self,
+        policy: &PolicyGroup,
+        instance: &Instance,
+        command: &Command,
+        is_still_planned: impl FnOnce() -> bool,
+    ) {
+        match command {
+            Command::Advance { id, step: Step::Move(planned), .. }
+                if let Some(queue) = self.turns.queue_for(planned) =>
+            {
+                let in_turn = async {
+                    let _turn = queue.acquire().await;
+                    // The successor may have died in the meantime.
+                    if is_still_planned() {
+                        self.decree(policy, instance, command.clone()).await;
+                        _ = timeout(LONGEST_TURN, policy.state.until(|it| has_moved(it, planned))).await;
+                    }
+                };
+                let is_over = |it: &PolicyState| it.operations().running().is_none_or(|it| it.id != *id);
+                let over = policy.state.until(|state| is_over(state).then_some(()));
+                tokio::select! { biased; () = over => {} () = in_turn => {} }
+            }
+            Command::Begin { id, task: task @ Task::Move(planned), .. } if planned.reason == EndReason::Drain => {
+                let by = self.read_catalog(|catalog| Some(catalog.nodes().get(&planned.from.id)?.drained_by.clone()));
+                let Drainer { actor, note } = by.unwrap_or_default();
+                self.decree(policy, instance, Command::Begin { id: *id, task: task.clone(), actor, note }).await;
+            }
+            _ => self.decree(policy, instance, command.clone()).await,
         }
     }
 }

@@ -34,6 +34,7 @@ impl Agent {
             keep_members(&instance, self.news(&policy.state), wanted),
             instance.place_leadership(holder),
             self.follow_replaced_nodes(policy, &instance),
+            self.audit_voters(policy, &instance),
             self.finish_deletion(policy),
         );
     }
@@ -125,9 +126,21 @@ impl Agent {
         }
     }
 
+    async fn audit_voters(&self, policy: &PolicyGroup, instance: &Instance) {
+        policy.state.until(|state| state.config().map(drop)).await;
+        loop {
+            let settled = instance.voters_other_than(|names| policy.state.read(|state| state.voters() == names)).await;
+            if instance.propose(self.proposal(Command::Voters { names: settled })).await.is_none() {
+                tokio::time::sleep(instance.timing.retry_every()).await;
+            }
+        }
+    }
+
     async fn finish_deletion(&self, policy: &PolicyGroup) {
-        let last_token = policy.state.until(|state| state.is_finished().then(|| state.last_token())).await;
-        let command = catalog::Command::DropPolicy { group: policy.id, last_token };
+        let last =
+            policy.state.until(|state| state.is_finished().then(|| (state.last_token(), state.events().clone())));
+        let (last_token, events) = last.await;
+        let command = catalog::Command::DropPolicy { group: policy.id, last_token, events };
         self.ask(GroupId::CATALOG, &Question::Propose(command.into())).await;
     }
 }

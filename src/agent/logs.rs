@@ -6,19 +6,23 @@ use tenure_lease::succession::Situation;
 use tenure_lease::{GroupId, NodeRef, PlacementId, Slot};
 
 use super::members::find;
-use super::question::Query;
+use super::question::{Query, pick};
 use super::route::LONGEST_QUESTION;
-use super::{AdminError, Agent, Answer};
+use super::{AdminError, Agent};
 use crate::peer::{Reply, Request};
 use crate::runtime::{Output, OutputRequest};
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, utoipa::IntoParams)]
 #[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 pub struct LogRequest {
     pub slot: Option<Slot>,
     /// In place of the slot's holder.
     pub node: Option<String>,
+    /// The `cursor` of the last page.
     pub after: Option<String>,
+    /// How many from the end; 1,000 if left out.
+    #[param(maximum = 10000)]
     pub lines: Option<usize>,
 }
 
@@ -35,7 +39,7 @@ impl Agent {
         let node = match &request.node {
             Some(node) => self.read_catalog(|catalog| find(catalog, node))?,
             None => {
-                let pick = |answer| if let Answer::Whereabouts(node) = answer { Some(node) } else { None };
+                let pick = pick!(Whereabouts);
                 let found = self.inspect(name, Query::Whereabouts(request.slot), pick).await?;
                 found.map_err(|why| AdminError::Conflict(format!("policy {name}: {why}")))?
             }
@@ -44,6 +48,9 @@ impl Agent {
             self.read_catalog(|it| it.groups_by_name().get(name).copied()).ok_or_else(|| self.not_found(name))?;
         let request =
             OutputRequest { after: request.after, most_lines: request.lines.unwrap_or(LogPage::DEFAULT_LINES) };
+        if self.vitals(node.id, tenure_lease::Timing::DEFAULT).is_some_and(|vitals| vitals.runtimes.is_empty()) {
+            return Err(AdminError::Conflict(format!("node {node} has no runtime, so no copy has run there")));
+        }
         let output = if node == *self.me() {
             self.own_output(group, request).await
         } else if self.is_online(node.id) {

@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use tenure_client::types::Policy;
-use tenure_lease::settings::Invalid;
+use tenure_lease::settings::{Invalid, did_you_mean};
 use tenure_lease::voters::majority;
 use tenure_lease::{Exclusion, NodeId, NodeRef, Timing, WallTime};
 
-use super::admin::did_you_mean;
 use super::{AdminError, Agent};
 use crate::catalog::{self, Applicant, Catalog, Done, Fingerprint, Refusal};
 
@@ -107,7 +106,7 @@ fn quorum_lost(group: &str, left: usize, voters: usize) -> String {
     format!("{group} would lose its quorum, with {left} of {voters} voters online, so first start or add other nodes")
 }
 
-fn policy_needs(Policy { settings, lease, .. }: &Policy, node: &str) -> Option<String> {
+fn policy_needs(status @ Policy { settings, lease, .. }: &Policy, node: &str) -> Option<String> {
     let policy = format!("policy {}", settings.name);
     if settings.candidates.iter().any(|name| name == node) {
         return Some(format!("it is a candidate of {policy}, so first apply that without it"));
@@ -116,7 +115,7 @@ fn policy_needs(Policy { settings, lease, .. }: &Policy, node: &str) -> Option<S
         return Some(format!("it is the configured witness of {policy}, so first apply that with another"));
     }
     let is_offline = lease.excluded_nodes.iter().any(|out| out.node_id == node && out.reason == Exclusion::Offline);
-    if !is_offline && lease.holders.iter().any(|holder| holder.holder_node_id.as_deref() == Some(node)) {
+    if !is_offline && status.is_held_by(node) {
         return Some(format!("it still holds a slot of {policy}, so wait until it has handed that off"));
     }
     let margin = lease.voter_margin;

@@ -4,8 +4,11 @@
 //! whenever it leads (`leader`), and its own side as a candidate (`placement`, and `tenure` for each holding).
 
 mod admin;
+mod apply;
 mod conductor;
 mod copy;
+mod events;
+mod feed;
 mod health;
 mod leader;
 mod logs;
@@ -22,6 +25,7 @@ mod tenure;
 mod tokens;
 mod view;
 mod voters;
+mod watches;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -40,8 +44,11 @@ use crate::group::{Group, Services};
 use crate::peer::{Network, Vitals};
 use crate::runtime::{Guard, Runtime};
 pub use admin::{AdminError, found_cluster};
+pub use apply::Precondition;
+pub use feed::{Changed, Mark};
 pub use logs::LogRequest;
 pub use question::{Answer, Question};
+pub use watches::Watcher;
 
 const LONGEST_WAIT_FOR_RESTART_GRACE: Duration = Duration::from_secs(5);
 
@@ -120,6 +127,7 @@ impl Agent {
             biased;
             never = self.catalog.run(&[], |instance| self.lead_catalog(instance)) => never,
             never = self.node.presence.run(|| self.standing(self.me().id, Timing::DEFAULT)) => never,
+            never = self.journal_standings() => never,
             error = self.follow_catalog() => error,
         }
     }

@@ -6,30 +6,38 @@ use tenure_lease::{Command, Rejection};
 
 use super::admin::{WRITE_PATIENCE, being_deleted};
 use super::members::{OBSTACLES_SHOWN, find};
-use super::question::Query;
-use super::{AdminError, Agent, Answer, Question};
-use crate::catalog;
+use super::question::{Query, pick};
+use super::{AdminError, Agent, Question};
+use crate::catalog::{self, Drainer};
 
 impl Agent {
-    pub async fn operate(&self, name: &str, request: Request, actor: &str) -> Result<Operation, AdminError> {
-        let pick = |answer| if let Answer::Vet(verdict) = answer { Some(verdict) } else { None };
+    pub async fn operate(
+        &self,
+        name: &str,
+        request: Request,
+        actor: &str,
+        note: Option<String>,
+    ) -> Result<Operation, AdminError> {
+        let pick = pick!(Vet);
         let refused = |why| AdminError::Conflict(format!("policy {name}: {why}"));
         let (id, task) = self.query(name, Query::Vet(request), false, pick).await?.map_err(refused)?;
-        let begin = self.proposal(Command::Begin { id, task, actor: Some(actor.to_owned()) });
+        let begin = self.proposal(Command::Begin { id, task, actor: Some(actor.to_owned()), note });
         match self.ask_policy(name, Question::Propose(begin), WRITE_PATIENCE).await?.into_policy_outcome() {
-            Some(Ok(_)) => self.operation(name, id).await,
+            Some(Ok(_)) => self.operation(name, id, false).await,
             Some(Err(Rejection::Deleting)) => Err(being_deleted(name)),
             _ => Err(refused("another operation began at the same moment; ask again".into())),
         }
     }
 
-    pub async fn operation(&self, name: &str, id: u64) -> Result<Operation, AdminError> {
-        let pick = |answer| if let Answer::Operation(found) = answer { Some(found) } else { None };
+    pub async fn operation(&self, name: &str, id: u64, stale: bool) -> Result<Operation, AdminError> {
+        let pick = pick!(Operation);
         let unknown = || AdminError::NotFound(format!("policy {name} has no operation {id}, or no longer keeps it"));
-        self.query(name, Query::Operation(id), false, pick).await?.ok_or_else(unknown)
+        self.query(name, Query::Operation(id), stale, pick).await?.ok_or_else(unknown)
     }
 
-    pub async fn set_draining(&self, name: &str, is_draining: bool) -> Result<(), AdminError> {
+    /// `None` undrains.
+    pub async fn set_draining(&self, name: &str, by: Option<Drainer>) -> Result<(), AdminError> {
+        let is_draining = by.is_some();
         self.refresh_catalog().await?;
         let (node, record) =
             self.read_catalog(|catalog| find(catalog, name).map(|node| (node.id, catalog.nodes()[&node.id].clone())))?;
@@ -39,7 +47,7 @@ impl Agent {
         if is_draining {
             self.require_somewhere_to_go(name).await?;
         }
-        self.record(catalog::Command::Drain { node, turn: record.drain_turns + 1 }).await?;
+        self.record(catalog::Command::Drain { node, turn: record.drain_turns + 1, by: by.unwrap_or_default() }).await?;
         self.call_the_roll();
         Ok(())
     }

@@ -1,11 +1,11 @@
 //! What can be asked of a group, from any node.
 
 use serde::{Deserialize, Serialize};
-use tenure_client::types::{Applied, EventPage, Operation, Policy, RaftLog, RaftStatus};
+use tenure_client::types::{Applied, EventPage, EventRequest, Operation, Policy, RaftLog, RaftStatus, TokenCheck};
 use tenure_lease::audit::CursorTooOld;
 use tenure_lease::operation::{Request, Task};
 use tenure_lease::settings::Settings;
-use tenure_lease::{NodeId, NodeRef, Slot};
+use tenure_lease::{NodeId, NodeRef, Slot, Token};
 
 use crate::group::{Command, Outcome};
 
@@ -31,9 +31,8 @@ pub enum Query {
     Operation(u64),
     /// The node that has, or last had, the slot's copy.
     Whereabouts(Option<Slot>),
-    Events {
-        after: Option<u64>,
-    },
+    Events(EventRequest),
+    Token(Token),
     Raft,
     Log {
         from: Option<u64>,
@@ -55,6 +54,15 @@ pub enum Answer {
     Operation(Option<Operation>),
     Whereabouts(Result<NodeRef, String>),
     Events(Result<EventPage, CursorTooOld>),
+    Token(TokenCheck),
     Raft(RaftStatus),
     Log(RaftLog),
 }
+
+/// A function that takes one kind of answer out of its variant.
+macro_rules! pick {
+    ($kind:ident) => {
+        |answer| if let $crate::agent::Answer::$kind(inner) = answer { Some(inner) } else { None }
+    };
+}
+pub(super) use pick;

@@ -100,7 +100,7 @@ impl Agent {
         None
     }
 
-    fn known_voters(&self, group: GroupId) -> Vec<NodeId> {
+    pub(super) fn known_voters(&self, group: GroupId) -> Vec<NodeId> {
         let voters = self.instance(group).map(|instance| instance.voters()).filter(|voters| !voters.is_empty());
         let first = || self.catalog.state.read(|catalog| Some(catalog.policies().get(&group)?.first_voters.clone()));
         match voters.or_else(first) {
@@ -109,7 +109,7 @@ impl Agent {
         }
     }
 
-    async fn ask_via(&self, via: NodeId, group: GroupId, question: &Question) -> Option<Answer> {
+    pub(super) async fn ask_via(&self, via: NodeId, group: GroupId, question: &Question) -> Option<Answer> {
         if via == self.me().id {
             tokio::time::timeout(LONGEST_QUESTION, self.answer_or_forward(group, question.clone())).await.ok()?
         } else {
@@ -135,7 +135,8 @@ impl Agent {
     }
 
     pub(super) fn proposal(&self, command: tenure_lease::Command) -> group::Command {
-        Proposal { at: self.node.presence.wall(), command }.into()
+        let (at, is_doubtful) = self.node.presence.checked_wall();
+        Proposal { at, is_doubtful, command }.into()
     }
 
     /// Sends a command until it is committed, or the group is gone.

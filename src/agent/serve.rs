@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use tenure_client::types::{EventPage, RaftLog};
+use tenure_client::types::{EventRequest, RaftLog};
 use tenure_lease::{GroupId, NodeId};
 
+use super::events::page;
 use super::question::Query;
 use super::route::{LONGEST_QUESTION, Reach};
+use super::view::check_token;
 use super::{Agent, Answer, PolicyGroup, Question};
 use crate::group::{Command, Instance};
 use crate::peer::{Inbox, Message, Reply, Request};
@@ -69,6 +71,7 @@ impl Agent {
             Request::Forwarded(group, question) if self.may_forward(from, group, &question) => {
                 Box::pin(self.answer(group, question)).await.map(Reply::Answer)
             }
+            Request::Changes(mark) => Some(Reply::Changes(Box::pin(self.own_changes(mark)).await)),
             Request::Output(group, request) => Some(Reply::Output(Box::pin(self.own_output(group, request)).await)),
             _ => None,
         }
@@ -133,11 +136,10 @@ impl Agent {
             Query::Whereabouts(slot) => {
                 Answer::Whereabouts(self.consider(&*self.policy(group)?, |it| super::logs::whereabouts(it, slot))?)
             }
-            Query::Events { after } => Answer::Events(self.policy(group)?.state.read(|state| {
-                let events = state.events().after(after)?.cloned().collect();
-                let cursor = state.events().last_id().max(after.unwrap_or(0));
-                Ok(EventPage { events, cursor, group_id: group.0, stale })
-            })),
+            Query::Events(request) => Answer::Events(
+                self.policy(group)?.state.read(|state| page(group, state.events(), EventRequest { stale, ..request })),
+            ),
+            Query::Token(token) => Answer::Token(self.policy(group)?.state.read(|state| check_token(state, token))),
             Query::Raft => Answer::Raft(instance.status(stale)),
             Query::Log { from, limit } => {
                 let log = instance.read_log(from, limit.min(RaftLog::MAX_LIMIT)).await;

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
-use tenure_lease::audit::EndReason;
+use tenure_lease::audit::{EndReason, TakeoverSource};
 use tenure_lease::{
     Command, Deadline, Effort, Holding, Moment, Rejection, Release, Restarts, Revision, Slot, Timing, Token,
 };
@@ -52,6 +52,7 @@ impl<'a> Tenure<'a> {
             biased;
             never = self.renew(|| ready_for_exit = None) => never,
             reason = self.run_until_gone(restarts) => reason,
+            never = self.correct_claim_time() => never,
         };
         let was_claimed = self.holding.borrow().deadline().is_some();
         if was_claimed || !self.is_superseded.load(Ordering::Relaxed) {
@@ -87,6 +88,19 @@ impl<'a> Tenure<'a> {
         }
         self.placement.clear(self.token).await;
         reason
+    }
+
+    /// Says when the slot was claimed, if that could not be told at the time.
+    async fn correct_claim_time(&self) -> ! {
+        let Placement { agent, policy, .. } = self.placement;
+        let began = agent.node.clock.now();
+        let claim = policy.state.until(|state| state.leases().find(|(_, it)| it.token == self.token)?.1.claim).await;
+        if self.version.is_some() && claim.source != TakeoverSource::Holder {
+            agent.node.presence.until(|| !agent.node.presence.checked_wall().1).await;
+            let at = agent.node.presence.wall().checked_sub(agent.node.clock.now().since(began));
+            self.placement.update(|condition| condition.claimed_at = at.ok().map(|at| (self.token, at)));
+        }
+        std::future::pending().await
     }
 
     /// Ends the holding with no further grace.

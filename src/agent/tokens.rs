@@ -1,9 +1,8 @@
 //! Making, listing, revoking and checking the API's tokens.
 
 use tenure_client::types::{ApiTokenRequest, TokenInfo};
-use tenure_lease::settings::{Invalid, check_name};
+use tenure_lease::settings::{Invalid, check_name, did_you_mean};
 
-use super::admin::did_you_mean;
 use super::{AdminError, Agent};
 use crate::catalog::{Command, Fingerprint};
 
@@ -25,22 +24,22 @@ impl Agent {
         Ok(token)
     }
 
-    async fn valid_tokens(&self) -> Result<Vec<(Fingerprint, TokenInfo)>, AdminError> {
-        self.refresh_catalog().await?;
+    async fn valid_tokens(&self, stale: bool) -> Result<Vec<(Fingerprint, TokenInfo)>, AdminError> {
+        self.refresh_catalog_unless(stale).await?;
         let now = self.node.presence.wall();
         Ok(self.read_catalog(|catalog| {
             catalog.api_tokens().valid(now).map(|(secret, token)| (secret.clone(), token.clone())).collect()
         }))
     }
 
-    pub async fn tokens(&self) -> Result<Vec<TokenInfo>, AdminError> {
-        let mut tokens: Vec<_> = self.valid_tokens().await?.into_iter().map(|(_, token)| token).collect();
+    pub async fn tokens(&self, stale: bool) -> Result<Vec<TokenInfo>, AdminError> {
+        let mut tokens: Vec<_> = self.valid_tokens(stale).await?.into_iter().map(|(_, token)| token).collect();
         tokens.sort_by(|one, other| one.name.cmp(&other.name));
         Ok(tokens)
     }
 
     pub async fn revoke_token(&self, name: &str) -> Result<(), AdminError> {
-        let tokens = self.valid_tokens().await?;
+        let tokens = self.valid_tokens(false).await?;
         let Some((secret, _)) = tokens.iter().find(|(_, token)| token.name == name) else {
             let hint = did_you_mean(name, tokens.iter().map(|(_, token)| token.name.as_str()));
             return Err(AdminError::NotFound(format!("there is no token named {name:?}{hint}")));

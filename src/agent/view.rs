@@ -2,7 +2,7 @@
 
 use tenure_client::types::{
     Applied, Change, ExcludedNode, Failure, Holder, Lease, Mode, Node, Operation, OperationState, Placement,
-    PlacementState, Policy, Reason, VoterMargin, Witness,
+    PlacementState, Policy, Reason, TokenCheck, VoterMargin, Witness,
 };
 use tenure_lease::settings::Settings;
 use tenure_lease::succession::Situation;
@@ -53,6 +53,7 @@ impl Agent {
                     placement_id: claimed
                         .map(|(lease, _)| PlacementId { group: policy.id, node: lease.node.id }.to_string()),
                     holder_since: claimed.map(|(_, claim)| claim.since),
+                    holder_since_source: claimed.map(|(_, claim)| claim.source),
                     token: claimed.map(|(lease, _)| lease.token),
                     ready: claimed.is_some_and(|(lease, _)| state.fitness(lease) >= Fitness::Ready),
                 }
@@ -72,6 +73,9 @@ impl Agent {
                 config.candidates.iter().chain(leavers).map(|node| placement(situation, node)).collect();
             Policy {
                 settings: config.settings.redacted(),
+                group_id: policy.id.0,
+                last_event_id: state.events().last_id(),
+                recovering: state.is_embargoed(),
                 revision: config.revision,
                 deleting: state.is_deleting(),
                 stopped: state.is_stopped(),
@@ -117,7 +121,7 @@ impl Agent {
             token_floor: Token::default(),
             actor: String::new(),
         };
-        future.apply(EntryId::default(), &Proposal { at: self.node.presence.wall(), command }).ok()?;
+        future.apply(EntryId::default(), &Proposal::new(self.node.presence.wall(), command)).ok()?;
         let standing = |node| self.standing(node, Timing::DEFAULT);
         let situation =
             Situation { state: &future, config: future.config()?, standing: &standing, is_stalled: &|_| false };
@@ -146,6 +150,7 @@ impl Agent {
         Some(Applied {
             change,
             dry_run: true,
+            group_id: None,
             revision: state.revision(),
             witness: witness(&voters, candidates, choice.warning),
             voters: names(&voters),
@@ -215,8 +220,20 @@ pub(super) fn operation(situation: Situation, operation: &tenure_lease::operatio
         state,
         message,
         actor: operation.actor.clone(),
+        note: operation.note.clone(),
         started_at: operation.started_at,
         ended_at: operation.ending.as_ref().map(|ending| ending.at),
+    }
+}
+
+pub(super) fn check_token(state: &PolicyState, token: Token) -> TokenCheck {
+    let held = state.leases().find(|(_, lease)| lease.token == token);
+    TokenCheck {
+        token,
+        current: held.is_some(),
+        slot: held.map(|(slot, _)| slot),
+        holder_node_id: held.map(|(_, lease)| lease.node.name.clone()),
+        last_token: state.last_token(),
     }
 }
 

@@ -1,45 +1,71 @@
 //! The routes that move, stop and start copies.
 
-use std::sync::Arc;
-
 use axum::Json;
-use axum::extract::{ConnectInfo, Path, State};
 use axum::http::StatusCode;
-use axum::routing::{MethodRouter, post};
-use tenure_client::types::{HandoffRequest, Operation};
+use tenure_client::types::{HandoffRequest, Operation, Remark};
 use tenure_lease::operation::Request;
+use utoipa_axum::routes;
 
-use super::problem::{Failure, json_body};
-use super::{Api, Body, Caller, Reply, Shared};
+use super::extract::{Actor, Body, Named, Params, checked_note};
+use super::{Failure, Freshness, Reply, Routes, State};
+
+pub fn routes() -> Routes {
+    let routes = [routes!(handoff), routes!(stop), routes!(start), routes!(restart), routes!(get_operation)];
+    routes.into_iter().fold(Routes::new(), Routes::routes)
+}
 
 type Begun = Result<(StatusCode, Json<Operation>), Failure>;
 
-async fn begin(State(api): Shared, caller: ConnectInfo<Caller>, Path(name): Path<String>, request: Request) -> Begun {
-    Ok((StatusCode::ACCEPTED, Json(api.agent.operate(&name, request, &api.actor(&caller)).await?)))
+async fn begin(api: State, Actor(actor): Actor, Named(name): Named, request: Request, note: Option<String>) -> Begun {
+    Ok((StatusCode::ACCEPTED, Json(api.agent.operate(&name, request, &actor, checked_note(note)?).await?)))
 }
 
-/// For a request that has no body.
-pub fn plain(request: Request) -> MethodRouter<Arc<Api>> {
-    post(move |api, caller, name| begin(api, caller, name, request))
+/// Move a slot to another node
+#[utoipa::path(
+    post, path = "/v1/policies/{name}/handoff", params(("name" = String, Path)), request_body = Option<HandoffRequest>,
+    responses((status = 202, body = Operation)),
+)]
+async fn handoff(api: State, actor: Actor, name: Named, Body(request): Body<HandoffRequest>) -> Begun {
+    let HandoffRequest { slot, to, note } = request;
+    begin(api, actor, name, Request::Handoff { slot, to }, note).await
 }
 
-pub async fn handoff(api: Shared, caller: ConnectInfo<Caller>, name: Path<String>, body: Body) -> Begun {
-    let body = body?;
-    let HandoffRequest { slot, to } = if body.is_empty() { HandoffRequest::default() } else { json_body(&body)? };
-    begin(api, caller, name, Request::Handoff { slot, to }).await
+/// Stop a policy's copies
+#[utoipa::path(
+    post, path = "/v1/policies/{name}/stop", params(("name" = String, Path)), request_body = Option<Remark>,
+    responses((status = 202, body = Operation)),
+)]
+async fn stop(api: State, actor: Actor, name: Named, Body(remark): Body<Remark>) -> Begun {
+    begin(api, actor, name, Request::Stop, remark.note).await
 }
 
-pub async fn operation(State(api): Shared, Path((name, id)): Path<(String, String)>) -> Reply<Operation> {
-    let id = id.parse().map_err(|_| Failure::bad_request(format!("{id:?} is not the number of an operation")))?;
-    Ok(Json(api.agent.operation(&name, id).await?))
+/// Start a stopped policy
+#[utoipa::path(
+    post, path = "/v1/policies/{name}/start", params(("name" = String, Path)), request_body = Option<Remark>,
+    responses((status = 202, body = Operation)),
+)]
+async fn start(api: State, actor: Actor, name: Named, Body(remark): Body<Remark>) -> Begun {
+    begin(api, actor, name, Request::Start, remark.note).await
 }
 
-pub async fn drain(State(api): Shared, Path(name): Path<String>) -> Result<StatusCode, Failure> {
-    api.agent.set_draining(&name, true).await?;
-    Ok(StatusCode::ACCEPTED)
+/// Restart a policy's copies, one at a time
+#[utoipa::path(
+    post, path = "/v1/policies/{name}/restart", params(("name" = String, Path)), request_body = Option<Remark>,
+    responses((status = 202, body = Operation)),
+)]
+async fn restart(api: State, actor: Actor, name: Named, Body(remark): Body<Remark>) -> Begun {
+    begin(api, actor, name, Request::Restart, remark.note).await
 }
 
-pub async fn undrain(State(api): Shared, Path(name): Path<String>) -> Result<StatusCode, Failure> {
-    api.agent.set_draining(&name, false).await?;
-    Ok(StatusCode::NO_CONTENT)
+/// One of a policy's last 64 operations
+#[utoipa::path(
+    get, path = "/v1/policies/{name}/operations/{id}", params(("name" = String, Path), ("id" = u64, Path), Freshness),
+    responses((status = 200, body = Operation)),
+)]
+async fn get_operation(
+    api: State,
+    Named((name, id)): Named<(String, u64)>,
+    Params(read): Params<Freshness>,
+) -> Reply<Operation> {
+    Ok(Json(api.agent.operation(&name, id, read.stale).await?))
 }

@@ -3,11 +3,9 @@
 use std::time::Duration;
 
 use axum::Json;
-use axum::extract::rejection::{BytesRejection, QueryRejection};
+use axum::extract::rejection::BytesRejection;
 use axum::http::{HeaderValue, Method, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
-use serde::de::DeserializeOwned;
-use serde_path_to_error::Segment;
 use tenure_client::types::{Problem, Role, TokenInfo};
 use tenure_lease::settings::{Invalid, MAX_POLICY_BYTES};
 
@@ -83,6 +81,7 @@ impl From<AdminError> for Failure {
             AdminError::Invalid(invalid) => return invalid.into(),
             AdminError::NotFound(_) => (StatusCode::NOT_FOUND, "not_found"),
             AdminError::Conflict(_) => (StatusCode::CONFLICT, "conflict"),
+            AdminError::PreconditionFailed(_) => (StatusCode::PRECONDITION_FAILED, "precondition_failed"),
             AdminError::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
             AdminError::CursorTooOld(_) => (StatusCode::GONE, "cursor_too_old"),
             AdminError::NoQuorum(_) => (StatusCode::SERVICE_UNAVAILABLE, "no_quorum"),
@@ -95,12 +94,6 @@ impl From<anyhow::Error> for Failure {
     fn from(error: anyhow::Error) -> Self {
         let other = |error| Self::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", format!("{error:#}"));
         error.downcast::<AdminError>().map_or_else(other, Self::from)
-    }
-}
-
-impl From<QueryRejection> for Failure {
-    fn from(rejection: QueryRejection) -> Self {
-        Self::bad_request(rejection.body_text())
     }
 }
 
@@ -119,29 +112,4 @@ pub async fn no_such_path(uri: Uri) -> Failure {
 
 pub async fn no_such_method(method: Method, uri: Uri) -> Failure {
     Failure::new(StatusCode::METHOD_NOT_ALLOWED, "invalid", format!("{} does not take {method}", uri.path()))
-}
-
-pub fn json_body<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
-    let value: serde_json::Value =
-        serde_json::from_slice(body).map_err(|error| Failure::bad_request(format!("the body is not JSON: {error}")))?;
-    Ok(from_value(value)?)
-}
-
-/// Like `serde_json::from_value`, with a pointer to what is wrong.
-pub fn from_value<T: DeserializeOwned>(value: serde_json::Value) -> Result<T, Invalid> {
-    serde_path_to_error::deserialize(value).map_err(|error| {
-        let step = |segment: &Segment| match segment {
-            Segment::Seq { index } => format!("/{index}"),
-            other => format!("/{}", other.to_string().replace('~', "~0").replace('/', "~1")),
-        };
-        let pointer: String = error.path().iter().map(step).collect();
-        // serde quotes the offending value, and one under `env` or `registry` may be a secret.
-        let is_under = |name| error.path().iter().any(|segment| matches!(segment, Segment::Map { key } if key == name));
-        let message = match () {
-            () if is_under("env") => "env maps names to strings".to_owned(),
-            () if is_under("registry") => "a login is a username, and a password or a password file".to_owned(),
-            () => error.inner().to_string(),
-        };
-        Invalid::at(pointer, message)
-    })
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::extract::ConnectInfo;
-use axum::http::{HeaderValue, Method, Request, header};
+use axum::http::{HeaderValue, Request, header};
 use axum::response::{IntoResponse, Response};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -14,12 +14,13 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
-use tenure_client::types::{Role, TokenInfo};
+use tenure_client::types::TokenInfo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::problem::Failure;
+use super::roles::role_needed;
 use super::{Api, Caller};
 use crate::agent::Agent;
 use crate::catalog::Fingerprint;
@@ -37,14 +38,6 @@ pub struct RemoteApi {
     agent: Arc<Agent>,
     router: TowerToHyperService<Router>,
     connections: Semaphore,
-}
-
-/// By method, so that a new route that changes something is closed to all but admins.
-fn role_needed(method: &Method, path: &str) -> Role {
-    let reads = matches!(*method, Method::GET | Method::HEAD);
-    // A workload may print secrets in forms that cannot be recognised.
-    let is_output = matches!(path.split('/').collect::<Vec<_>>()[..], ["", "v1", "policies", _, "logs"]);
-    if reads && !path.starts_with("/v1/tokens") && !is_output { Role::Read } else { Role::Admin }
 }
 
 impl RemoteApi {
@@ -101,13 +94,15 @@ impl RemoteApi {
         token: Result<TokenInfo, Failure>,
         mut request: Request<Incoming>,
     ) -> Result<Response, Infallible> {
+        let Some(needed) = role_needed(request.method(), request.uri().path()) else {
+            return self.router.call(request).await;
+        };
         let token = match token {
             Ok(token) => token,
             Err(failure) => {
                 return Ok(([(header::CONNECTION, HeaderValue::from_static("close"))], failure).into_response());
             }
         };
-        let needed = role_needed(request.method(), request.uri().path());
         if token.role < needed {
             return Ok(Failure::forbidden(&token, needed).into_response());
         }

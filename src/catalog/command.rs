@@ -3,9 +3,10 @@
 use derive_more::Display;
 use serde::{Deserialize, Serialize};
 use tenure_client::types::TokenInfo;
+use tenure_lease::audit::AuditLog;
 use tenure_lease::{GroupId, NodeId, Token, WallTime};
 
-use super::{Generation, PolicyRecord, Trust};
+use super::{Drainer, Generation, PolicyRecord, Trust};
 
 /// A SHA-256 in hex. The catalog reaches every node, so it holds these and never a secret itself.
 #[derive(Clone, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -45,7 +46,12 @@ pub enum Command {
     Move { node: NodeId, address: String },
     /// Odd turns drain. Counting them keeps a late duplicate from undoing the next.
     #[display("node {node} is {}drained", if turn % 2 == 1 { "" } else { "un" })]
-    Drain { node: NodeId, turn: u64 },
+    Drain {
+        node: NodeId,
+        turn: u64,
+        #[serde(default)]
+        by: Drainer,
+    },
     #[display("node {node} has a certificate from CA {certified}")]
     Keys { node: NodeId, signer: Option<Generation>, certified: Generation },
     #[display("CA {} is trusted", _0.current.generation)]
@@ -59,7 +65,12 @@ pub enum Command {
     #[display("policy {} is created", record.name)]
     CreatePolicy { record: PolicyRecord, drops_seen: u64 },
     #[display("group {group} is dropped after token {last_token}")]
-    DropPolicy { group: GroupId, last_token: Token },
+    DropPolicy {
+        group: GroupId,
+        last_token: Token,
+        #[serde(default)]
+        events: AuditLog,
+    },
 }
 
 impl Command {

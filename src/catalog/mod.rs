@@ -5,6 +5,7 @@
 
 mod api_tokens;
 mod command;
+mod deleted;
 #[cfg(test)]
 mod tests;
 mod trust;
@@ -17,6 +18,7 @@ use tenure_lease::{GroupId, NodeId, NodeRef, Token, WallTime};
 
 pub use api_tokens::ApiTokens;
 pub use command::{Applicant, Command, Done, Fingerprint, Outcome, Refusal};
+pub use deleted::Deleted;
 pub use trust::{Authority, Generation, Trust};
 
 pub const MAX_POLICIES: usize = 5000;
@@ -35,6 +37,8 @@ pub struct Catalog {
     last_group: GroupId,
     /// The highest token of any deleted policy. One number for all names keeps the catalog from growing.
     token_floor: Token,
+    #[serde(default)]
+    deleted: Deleted,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,6 +53,15 @@ pub struct NodeRecord {
     pub certified: Generation,
     /// Counts the times that it was drained and undrained.
     pub drain_turns: u64,
+    #[serde(default)]
+    pub drained_by: Drainer,
+}
+
+/// For the audit events of the moves that a drain brings about.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Drainer {
+    pub actor: Option<String>,
+    pub note: Option<String>,
 }
 
 impl NodeRecord {
@@ -126,6 +139,10 @@ impl Catalog {
         self.last_group.0 - self.policies.len() as u64
     }
 
+    pub fn deleted(&self) -> &Deleted {
+        &self.deleted
+    }
+
     pub fn token_floor(&self) -> Token {
         self.token_floor
     }
@@ -149,9 +166,11 @@ impl Catalog {
                 self.nodes.entry(*node).and_modify(|record| record.address.clone_from(address));
                 Ok(Done::Recorded)
             }
-            Command::Drain { node, turn } => {
+            Command::Drain { node, turn, by } => {
                 let record = self.nodes.get_mut(node).ok_or(Refusal::Outdated)?;
-                record.drain_turns = record.drain_turns.max(*turn);
+                if *turn > record.drain_turns {
+                    (record.drain_turns, record.drained_by) = (*turn, by.clone());
+                }
                 Ok(Done::Recorded)
             }
             Command::Keys { node, signer, certified } => {
@@ -174,10 +193,11 @@ impl Catalog {
                 Ok(Done::Recorded)
             }
             Command::CreatePolicy { record, drops_seen } => self.create(record, *drops_seen).map(Done::Created),
-            Command::DropPolicy { group, last_token } => {
+            Command::DropPolicy { group, last_token, events } => {
                 if let Some(record) = self.policies.remove(group) {
                     self.groups_by_name.remove(&record.name);
                     self.token_floor = self.token_floor.max(*last_token);
+                    self.deleted.keep(*group, record.name, events);
                 }
                 Ok(Done::Recorded)
             }
@@ -230,7 +250,16 @@ impl Catalog {
         self.last_node = self.last_node.next();
         self.nodes.insert(
             self.last_node,
-            NodeRecord { name: name.clone(), address, host_id, key, signer, certified: 0, drain_turns: 0 },
+            NodeRecord {
+                name: name.clone(),
+                address,
+                host_id,
+                key,
+                signer,
+                certified: 0,
+                drain_turns: 0,
+                drained_by: Drainer::default(),
+            },
         );
         NodeRef { id: self.last_node, name }
     }

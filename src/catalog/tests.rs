@@ -48,7 +48,7 @@ fn create_token(catalog: &Catalog, secret: usize, name: String, now: i64) -> Com
 fn a_late_repeat_of_a_drain_does_not_undo_the_undrain() {
     let (mut catalog, node) = (founded(), NodeId(1));
     let is_draining_after = |turn| {
-        catalog.apply(&Command::Drain { node, turn }).unwrap();
+        catalog.apply(&Command::Drain { node, turn, by: Default::default() }).unwrap();
         catalog.nodes()[&node].is_draining()
     };
     assert_eq!([1, 1, 2, 1, 3].map(is_draining_after), [true, true, false, false, true]);
@@ -95,7 +95,9 @@ fn the_limit_on_policies_is_exact_and_a_full_catalog_is_small() {
     assert!(memory.bytes_max < 8 << 20 && began.elapsed() < Duration::from_secs(10), "{memory:?}");
     let one_more = |catalog: &mut Catalog| catalog.apply(&create_policy(catalog, "more".into()));
     assert_eq!(one_more(&mut catalog), Err(Refusal::TooManyPolicies(5000)));
-    catalog.apply(&Command::DropPolicy { group: GroupId(1), last_token: Token(9) }).unwrap();
+    catalog
+        .apply(&Command::DropPolicy { group: GroupId(1), last_token: Token(9), events: Default::default() })
+        .unwrap();
     assert_eq!(one_more(&mut catalog), Ok(Done::Created(GroupId(5001))));
 }
 
@@ -130,9 +132,11 @@ fn command(catalog: &Catalog, log: &[Command], (kind, x, y): (u8, usize, usize))
             Command::RevokeApiToken { secret: named.map_or(hash(""), |(secret, _)| secret.clone()) }
         }
         10 => create_policy(catalog, name.into()),
-        11 => {
-            Command::DropPolicy { group: GroupId(x as u64 % (catalog.last_group.0 + 1)), last_token: Token(y as u64) }
-        }
+        11 => Command::DropPolicy {
+            group: GroupId(x as u64 % (catalog.last_group.0 + 1)),
+            last_token: Token(y as u64),
+            events: Default::default(),
+        },
         _ => log[y % step].clone(),
     }
 }

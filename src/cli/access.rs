@@ -7,10 +7,10 @@ use anyhow::{Context, ensure};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use tenure_client::Client;
-use tenure_client::types::{ApiTokenRequest, JoinTokenRequest, Role};
+use tenure_client::types::{ApiTokenRequest, JoinTokenRequest, Role, TokenList};
 use tenure_lease::Span;
 
-use super::output::{json, note, say, table};
+use super::output::{json, note, note_if_stale, say, table};
 use crate::daemon::Address;
 
 const ROTATION_WITHIN: Duration = Duration::from_secs(60);
@@ -80,6 +80,10 @@ fn role(text: &str) -> Result<Role, serde_json::Error> {
     serde_json::from_value(text.to_lowercase().into())
 }
 
+async fn tokens(client: &Client) -> anyhow::Result<TokenList> {
+    Ok(super::fresh_or_stale(async |read| client.tokens(read).await).await.inspect(|list| note_if_stale(list.stale))?)
+}
+
 impl TokenCommand {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         match self {
@@ -93,10 +97,10 @@ impl TokenCommand {
                 note(format_args!("Token {} has the role {role}, and is shown only this once:", new.info.name));
                 say(new.token)
             }
-            Self::List { json: true } => json(&client.tokens().await?),
+            Self::List { json: true } => json(&tokens(client).await?),
             Self::List { json: false } => say(table(
                 ["TOKEN", "ROLE", "CREATED", "EXPIRES"],
-                client.tokens().await?.tokens.into_iter().map(|token| {
+                tokens(client).await?.tokens.into_iter().map(|token| {
                     let expires = token.expires_at.map_or_else(|| "never".to_owned(), |at| format!("{at:.0}"));
                     [token.name, token.role.to_string(), format!("{:.0}", token.created_at), expires]
                 }),

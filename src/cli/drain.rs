@@ -1,16 +1,16 @@
 //! `tenure node drain`: following the handoffs that the policies then make by themselves.
 
 use anyhow::{bail, ensure};
-use tenure_client::types::{NodeList, OperationState, Policy};
+use tenure_client::types::{NodeList, OperationState, Policy, Remark};
 use tenure_client::{Client, Read};
 
 use super::waiting::Waiting;
 
-pub async fn run(client: &Client, node: &str) -> anyhow::Result<()> {
+pub async fn run(client: &Client, node: &str, remark: &Remark) -> anyhow::Result<()> {
     // Before the drain, for a handoff is over sooner than a list is read.
     let mut held = super::status::all(client).await?.policies;
     held.retain(|policy| policy.is_held_by(node));
-    client.drain(node).await?;
+    client.drain(node, remark).await?;
 
     let mut waiting = Waiting::new();
     while let Some(before) = held.last() {

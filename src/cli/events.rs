@@ -1,14 +1,14 @@
 //! `tenure events`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, stream};
-use tenure_client::types::EventPage;
+use tenure_client::types::{EventPage, EventRequest, Notice, Policy, Synced};
 use tenure_client::{Client, Error, Read};
-use tenure_lease::audit::{Action, Event};
+use tenure_lease::audit::Event;
 
-use super::output::{json_line, note, or_dash, say, time, word};
-use super::{fresh_or_stale, repeat};
+use super::output::{json_line, note, say, time, word};
+use super::{fresh_or_stale, watch};
 
 const READS_AT_ONCE: usize = 16;
 
@@ -25,95 +25,121 @@ pub struct Options {
     follow: bool,
 }
 
-/// How far one policy has been read.
-#[derive(Clone, Copy)]
-struct Position {
-    group_id: u64,
-    cursor: u64,
-    stale: bool,
+/// How far each policy's events have been printed.
+struct Reader<'a> {
+    client: &'a Client,
+    options: &'a Options,
+    cursors: BTreeMap<String, EventRequest>,
+    width: usize,
 }
 
 pub async fn run(client: &Client, options: &Options) -> anyhow::Result<()> {
-    let mut positions = BTreeMap::<String, Position>::new();
-    repeat(options.follow, async || {
-        let names = match &options.policy {
-            Some(name) => vec![name.clone()],
-            None => {
-                let list = fresh_or_stale(async |read| client.policies(read).await).await?;
-                let readable = list.policies.into_iter().map(|policy| policy.settings.name);
-                readable.chain(list.unavailable.into_iter().map(|policy| policy.name)).collect()
-            }
-        };
-        let reads = stream::iter(&names).map(|name| read_on(client, name, positions.get(name).copied()));
-        let pages: Vec<_> = reads.buffered(READS_AT_ONCE).collect().await;
-
-        let width = names.iter().map(String::len).max().unwrap_or(0);
-        let (mut events, mut failure) = (Vec::new(), None);
-        for (name, page) in names.into_iter().zip(pages) {
-            let EventPage { events: new, cursor, group_id, stale } = match page {
-                Ok(page) => page,
-                Err(error) => {
-                    // One of many may have been deleted since it was listed.
-                    failure = failure.or((options.policy.is_some() || !error.is("not_found")).then_some(error));
-                    continue;
-                }
-            };
-            if stale && positions.get(&name).is_none_or(|before| !before.stale) {
-                note(format_args!("STALE: {name} has no quorum, so its latest events may be missing"));
-            }
-            positions.insert(name, Position { group_id, cursor, stale });
-            // Nodes' clocks differ a little, and one policy's events must keep their order.
-            events.extend(new.into_iter().scan(None, |latest, event| {
-                *latest = Some(event.at).max(*latest);
-                Some((*latest, event))
-            }));
+    let mut reader = Reader { client, options, cursors: BTreeMap::new(), width: 0 };
+    let mut due = BTreeSet::from_iter(options.policy.clone());
+    if options.policy.is_none() {
+        for deleted in fresh_or_stale(async |read| client.deleted_policies(read).await).await?.policies {
+            let start = EventRequest { group_id: Some(deleted.group_id), ..EventRequest::default() };
+            reader.cursors.entry(deleted.name.clone()).or_insert(start);
+            due.insert(deleted.name);
         }
-        events.sort_by_key(|(at, _)| *at);
-        events
-            .iter()
-            .try_for_each(|(_, event)| if options.json { json_line(event) } else { say(describe(event, width)) })?;
-        failure.map_or(Ok(()), |error| Err(error.into()))
+        let list = client.policies(Read::Stale).await?;
+        due.extend(
+            list.policies.into_iter().map(|it| it.settings.name).chain(list.unavailable.into_iter().map(|it| it.name)),
+        );
+    }
+    reader.print(&mut due).await?;
+    if !options.follow {
+        return Ok(());
+    }
+    let mut existing: Vec<_> = reader.cursors.keys().cloned().collect();
+    watch(client, options.policy.as_deref(), async |round| {
+        for notice in round {
+            match notice {
+                Notice::Policy(policy) if reader.is_behind(&policy) => _ = due.insert(policy.settings.name),
+                // A policy's last events are read once it has gone.
+                Notice::Synced(Synced { names: Some(names) }) => {
+                    due.extend(
+                        std::mem::replace(&mut existing, names)
+                            .into_iter()
+                            .filter(|it| existing.binary_search(it).is_err()),
+                    );
+                }
+                Notice::Audit(event) => _ = due.insert(event.policy),
+                _ => {}
+            }
+        }
+        reader.print(&mut due).await
     })
     .await
 }
 
-async fn read_on(client: &Client, name: &str, position: Option<Position>) -> Result<EventPage, Error> {
-    let after = async |cursor| fresh_or_stale(async |read: Read| client.events(name, cursor, read).await).await;
-    let Some(position) = position else { return after(None).await };
-    match after(Some(position.cursor)).await {
-        // The policy was deleted and made again.
-        Ok(page) if page.group_id != position.group_id => after(None).await,
-        Err(error) if error.is("cursor_too_old") => {
-            note(format_args!("{name}: {error}"));
-            after(None).await
+impl Reader<'_> {
+    fn is_behind(&self, policy: &Policy) -> bool {
+        let cursor = self.cursors.get(&policy.settings.name);
+        cursor.is_none_or(|it| (it.group_id, it.after) < (Some(policy.group_id), Some(policy.last_event_id)))
+    }
+
+    /// What could not be read stays in `due`.
+    async fn print(&mut self, due: &mut BTreeSet<String>) -> anyhow::Result<()> {
+        let names = std::mem::take(due);
+        self.width = names.iter().map(String::len).fold(self.width, usize::max);
+        let reads = stream::iter(&names).map(|name| read_on(self.client, name, self.cursors.get(name).copied()));
+        let pages: Vec<_> = reads.buffered(READS_AT_ONCE).collect().await;
+        let (mut events, mut stale, mut failure) = (Vec::new(), Vec::new(), None);
+        for (name, page) in names.into_iter().zip(pages) {
+            match page {
+                Ok(page) => {
+                    self.cursors.insert(name.clone(), page.next());
+                    stale.extend(page.stale.then_some(name));
+                    // Nodes' clocks differ a little, and one policy's events must keep their order.
+                    events.extend(page.events.into_iter().scan(None, |latest, event| {
+                        *latest = Some(event.at).max(*latest);
+                        Some((*latest, event))
+                    }));
+                }
+                Err(error) if error.is("not_found") && self.options.policy.is_none() => {}
+                Err(error) => (_, failure) = (due.insert(name), Some(error)),
+            }
         }
-        page => page,
+        if let Some(first) = stale.first() {
+            let others = if stale.len() > 1 { format!(", nor have {} others", stale.len() - 1) } else { String::new() };
+            note(format_args!("STALE: {first} has no quorum{others}, so the latest events may be missing"));
+        }
+        events.sort_by_key(|(at, _)| *at);
+        for (_, event) in &events {
+            if self.options.json { json_line(event) } else { say(describe(event, self.width)) }?;
+        }
+        failure.map_or(Ok(()), |error| Err(error.into()))
+    }
+}
+
+/// All that there is after the cursor, as one page.
+async fn read_on(client: &Client, name: &str, cursor: Option<EventRequest>) -> Result<EventPage, Error> {
+    let (mut request, mut events) = (cursor.unwrap_or_default(), Vec::new());
+    loop {
+        let read = async |read| client.event_page(name, &EventRequest { stale: read == Read::Stale, ..request }).await;
+        match fresh_or_stale(read).await {
+            Err(error) if error.is("cursor_too_old") && request != EventRequest::default() => {
+                note(format_args!("{name}: {error}"));
+                request = EventRequest::default();
+            }
+            Err(error) => return Err(error),
+            Ok(mut page) => {
+                events.append(&mut page.events);
+                if !page.more {
+                    return Ok(EventPage { events, ..page });
+                }
+                request = page.next();
+            }
+        }
     }
 }
 
 /// `width` is that of the longest policy name.
 pub fn describe(event: &Event, width: usize) -> String {
-    let details = &event.details;
-    let (from, to) = (or_dash(details.from_node_id.as_ref()), or_dash(details.to_node_id.as_ref()));
-    let (slot, token, reason) = (or_dash(details.slot), or_dash(details.token), or_dash(details.reason));
-    let actor = or_dash(event.actor.as_ref());
-    let what = match event.action {
-        Action::LeaseGranted => format!("slot {slot} goes to {to} with token {token}"),
-        Action::LeaseFailover | Action::LeaseHandoff => {
-            format!("slot {slot} moves from {from} to {to} with token {token} ({reason})")
-        }
-        Action::LeaseReacquired => format!("{to} takes slot {slot} again with token {token} ({reason})"),
-        Action::LeaseFenced => format!("{from} stopped its copy with token {token} ({reason})"),
-        Action::SettingsChanged => format!("revision {}, by {actor}", or_dash(details.revision)),
-        Action::PolicyDeleted => format!("by {actor}"),
-        Action::OperationRequested => format!("{}, by {actor}", or_dash(details.message.as_ref())),
-        Action::OperationFailed => {
-            format!("{}: {}", or_dash(details.operation.as_ref()), or_dash(details.message.as_ref()))
-        }
-    };
     let action = word(&event.action);
     format!(
-        "{}  {:width$}  {:<19}  {what}",
+        "{}  {:width$}  {:<19}  {event}",
         time(event.at),
         event.policy,
         action.rsplit('.').next().unwrap_or_default()

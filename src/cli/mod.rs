@@ -22,6 +22,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use clap::{CommandFactory, Parser, Subcommand};
+use tenure_client::types::Notice;
 use tenure_client::{Client, Error, Read};
 use tenure_lease::Span;
 use tenure_lease::settings::check_name;
@@ -29,7 +30,7 @@ use tenure_lease::settings::check_name;
 use crate::daemon;
 use output::{note, say};
 
-/// How often `--watch` and `--follow` ask again.
+/// How often a command that waits or follows asks again.
 const POLL_EVERY: Duration = Duration::from_millis(250);
 
 /// Keeps exactly one copy of a container or process running across a few hosts
@@ -204,9 +205,10 @@ async fn repeat(for_ever: bool, mut round: impl AsyncFnMut() -> anyhow::Result<(
     if !for_ever {
         return Ok(());
     }
-    let mut last_complaint = None;
+    let (mut last_complaint, mut began) = (None, tokio::time::Instant::now());
     loop {
-        tokio::time::sleep(POLL_EVERY).await;
+        tokio::time::sleep_until(began + POLL_EVERY).await;
+        began = tokio::time::Instant::now();
         let complaint = match round().await {
             Err(error) if error.is::<Error>() => Some(error.to_string()),
             result => result.map(|()| None)?,
@@ -216,6 +218,26 @@ async fn repeat(for_ever: bool, mut round: impl AsyncFnMut() -> anyhow::Result<(
         }
         last_complaint = complaint;
     }
+}
+
+/// Hands `show` each round of changes, for ever. The first says how things are.
+async fn watch(
+    client: &Client,
+    policy: Option<&str>,
+    mut show: impl AsyncFnMut(Vec<Notice>) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let (mut watch, mut round) = (client.watch(policy), Vec::new());
+    repeat(true, async || {
+        while !matches!(round.last(), Some(Notice::Synced(_))) {
+            let notice = watch.next().await;
+            if notice.as_ref().is_err_and(|error| error.is("cursor_too_old")) {
+                watch.cursor = None;
+            }
+            round.push(notice?);
+        }
+        show(std::mem::take(&mut round)).await
+    })
+    .await
 }
 
 #[cfg(test)]

@@ -1,8 +1,9 @@
 //! `tenure node`.
 
 use tenure_client::Client;
+use tenure_client::types::Remark;
 
-use super::output::{json, or_dash, say, table};
+use super::output::{json, note_if_stale, or_dash, say, table};
 
 #[derive(clap::Subcommand)]
 pub enum NodeCommand {
@@ -18,6 +19,9 @@ pub enum NodeCommand {
         /// Return once the node is excluded
         #[arg(long)]
         no_wait: bool,
+        /// Why, for the audit events
+        #[arg(long, value_name = "TEXT")]
+        note: Option<String>,
     },
     /// Let a drained node have slots again
     Undrain {
@@ -35,12 +39,13 @@ impl NodeCommand {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         match self {
             Self::List { json: true } => json(&client.nodes().await?),
-            Self::Drain { node, no_wait } => {
+            Self::Drain { node, no_wait, note } => {
+                let remark = Remark { note };
                 if no_wait {
-                    client.drain(&node).await?;
+                    client.drain(&node, &remark).await?;
                     return say(format_args!("Node {node} is draining."));
                 }
-                super::drain::run(client, &node).await?;
+                super::drain::run(client, &node, &remark).await?;
                 say(format_args!("Node {node} is drained. It gets no slot until `tenure node undrain {node}`."))
             }
             Self::Undrain { node } => {
@@ -53,7 +58,7 @@ impl NodeCommand {
             }
             Self::List { json: false } => say(table(
                 ["NODE", "STATE", "ADDRESS", "RUNTIMES", "CATALOG", "HOST"],
-                client.nodes().await?.nodes.into_iter().map(|node| {
+                client.nodes().await.inspect(|list| note_if_stale(list.stale))?.nodes.into_iter().map(|node| {
                     let runtimes: Vec<_> = node.runtimes.iter().map(ToString::to_string).collect();
                     [
                         node.name,

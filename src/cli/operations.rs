@@ -2,8 +2,8 @@
 
 use anyhow::bail;
 use clap::Args;
-use tenure_client::types::{HandoffRequest, Operation, OperationState};
-use tenure_client::{Client, Read};
+use tenure_client::types::{HandoffRequest, Operation, OperationState, Remark};
+use tenure_client::{Client, Error, Read, Verb};
 use tenure_lease::Slot;
 
 use super::output::{json, say, time};
@@ -37,19 +37,31 @@ pub struct Target {
     /// Return once the operation has begun
     #[arg(long)]
     no_wait: bool,
+    /// Why, for the audit events
+    #[arg(long, value_name = "TEXT")]
+    note: Option<String>,
     #[arg(long)]
     json: bool,
+}
+
+impl Target {
+    async fn begin(&self, client: &Client, verb: Verb) -> Result<Operation, Error> {
+        client.operate(&self.policy, verb, &Remark { note: self.note.clone() }).await
+    }
 }
 
 impl Command {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         let (begun, target) = match self {
-            Self::Handoff { target, slot, to } => {
-                (client.handoff(&target.policy, &HandoffRequest { slot: slot.map(Slot), to }).await, target)
-            }
-            Self::Stop(target) => (client.stop(&target.policy).await, target),
-            Self::Start(target) => (client.start(&target.policy).await, target),
-            Self::Restart(target) => (client.restart(&target.policy).await, target),
+            Self::Handoff { target, slot, to } => (
+                client
+                    .handoff(&target.policy, &HandoffRequest { slot: slot.map(Slot), to, note: target.note.clone() })
+                    .await,
+                target,
+            ),
+            Self::Stop(target) => (target.begin(client, Verb::Stop).await, target),
+            Self::Start(target) => (target.begin(client, Verb::Start).await, target),
+            Self::Restart(target) => (target.begin(client, Verb::Restart).await, target),
         };
         let (name, mut operation, mut waiting) = (&target.policy, begun?, Waiting::new());
         while operation.state == OperationState::Running && !target.no_wait {

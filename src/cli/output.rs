@@ -20,6 +20,12 @@ pub fn note(text: impl Display) {
     _ = writeln!(std::io::stderr(), "{}", harmless(text));
 }
 
+pub fn note_if_stale(is_stale: bool) {
+    if is_stale {
+        note("STALE: read without a quorum, so this may be out of date");
+    }
+}
+
 pub fn json(value: &impl Serialize) -> anyhow::Result<()> {
     Ok(writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(value)?)?)
 }

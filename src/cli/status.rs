@@ -1,13 +1,14 @@
 //! `tenure status`.
 
+use std::collections::BTreeMap;
 use std::io::IsTerminal;
 
-use tenure_client::types::{Holder, OperationState, Placement, Policy, PolicyList};
+use tenure_client::types::{Holder, Notice, OperationState, Placement, Policy, PolicyList, Synced};
 use tenure_client::{Client, Error, Read};
 use tenure_lease::Exclusion;
 
-use super::output::{json, json_line, or_dash, say, table, time, word};
-use super::{fresh_or_stale, repeat};
+use super::output::{json, note, or_dash, say, table, time, word};
+use super::{fresh_or_stale, watch};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -22,32 +23,57 @@ pub struct Options {
 }
 
 pub async fn run(client: &Client, options: &Options) -> anyhow::Result<()> {
-    let mut shown = None;
-    repeat(options.watch, async || {
-        let (value, text) = match &options.policy {
-            Some(name) => {
-                let policy = fresh_or_stale(async |read| client.policy(name, read).await).await?;
-                (serde_json::to_value(&policy)?, describe(&policy))
+    match &options.policy {
+        _ if options.watch => keep_showing(client, options).await,
+        Some(name) => {
+            let policy = fresh_or_stale(async |read| client.policy(name, read).await).await?;
+            if options.json { json(&policy) } else { say(describe(&policy)) }
+        }
+        None if options.json => json(&all(client).await?),
+        None => say(overview(&all(client).await?)),
+    }
+}
+
+async fn keep_showing(client: &Client, options: &Options) -> anyhow::Result<()> {
+    let (mut known, mut shown) = (BTreeMap::new(), String::new());
+    watch(client, options.policy.as_deref(), async |round| {
+        for notice in round {
+            match notice {
+                Notice::Policy(policy) => _ = known.insert(policy.settings.name.clone(), Ok(*policy)),
+                Notice::Unavailable(policy) => _ = known.insert(policy.name.clone(), Err(policy)),
+                Notice::Synced(Synced { names: Some(names) }) => {
+                    known.retain(|name, _| names.binary_search(name).is_ok())
+                }
+                Notice::Synced(_) | Notice::Audit(_) => {}
             }
-            None => {
-                let list = all(client).await?;
-                (serde_json::to_value(&list)?, overview(&list))
+        }
+        let list = PolicyList {
+            policies: known.values().flatten().cloned().collect(),
+            unavailable: known.values().filter_map(|it| it.as_ref().err()).cloned().collect(),
+            next: None,
+        };
+        let text = match (&options.policy, list.policies.first()) {
+            (None, _) if options.json => serde_json::to_string(&list)?,
+            (None, _) => overview(&list),
+            (Some(_), Some(policy)) if options.json => serde_json::to_string(policy)?,
+            (Some(_), Some(policy)) => describe(policy),
+            (Some(name), None) => {
+                note(
+                    list.unavailable
+                        .first()
+                        .map_or(format!("there is no policy named {name:?}"), |it| it.detail.clone()),
+                );
+                return Ok(());
             }
         };
-        if shown.as_ref() == Some(&value) {
+        if std::mem::replace(&mut shown, text) == shown {
             return Ok(());
         }
-        let value = shown.insert(value);
-        match (options.json, options.watch) {
-            (true, true) => json_line(value),
-            (true, false) => json(value),
-            (false, true) if std::io::stdout().is_terminal() => {
-                print!("\x1b[H\x1b[2J");
-                say(text)
-            }
-            (false, true) => say(format_args!("{text}\n")),
-            (false, false) => say(text),
+        let is_redrawn = !options.json && std::io::stdout().is_terminal();
+        if is_redrawn {
+            print!("\x1b[H\x1b[2J");
         }
+        say(format_args!("{shown}{}", if options.json || is_redrawn { "" } else { "\n" }))
     })
     .await
 }

@@ -45,7 +45,7 @@ static MESSAGES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
         token_floor: Default::default(),
         actor: "test".into(),
     };
-    let configure = group::Command::from(Proposal { at, command: configure });
+    let configure = group::Command::from(Proposal::new(at, configure));
     let admit = catalog::Command::Admit { secret: Fingerprint::of(b""), at, applicant: applicant() };
     let vote = Vote::new_committed(3, node.id);
     let log_id = LogId::new(vote.leader_id, 7);

@@ -1,6 +1,7 @@
 //! One Raft group on this node, kept running. Nothing here knows what the group's commands mean.
 
 mod inspect;
+mod journal;
 mod network;
 mod pacemaker;
 mod replica;
@@ -23,6 +24,7 @@ use tokio::sync::{Semaphore, watch};
 
 use crate::clock::Clock;
 use crate::peer::{Network, Peers, Presence, Vitals};
+use journal::Journal;
 use network::GroupNetwork;
 pub use network::{RaftCall, RaftReply};
 use pacemaker::Pacemaker;
@@ -41,6 +43,7 @@ pub struct Services {
     pub store: Store,
     pub peers: Arc<Peers>,
     pub presence: Presence,
+    pub journal: Arc<Journal>,
     allowance: Mutex<Allowance>,
     /// Every start takes a turn at `starts`, and one that is not urgent first takes one at `leisurely_starts`.
     starts: Semaphore,
@@ -58,7 +61,17 @@ impl Services {
         let peers = Arc::new(Peers::new(network, run));
         let presence = Presence::new(clock.clone(), peers.clone());
         let [starts, leisurely_starts] = [STARTS_AT_ONCE; 2].map(Semaphore::new);
-        Arc::new(Self { me, clock, store, peers, presence, allowance: Mutex::default(), starts, leisurely_starts })
+        Arc::new(Self {
+            me,
+            clock,
+            store,
+            peers,
+            presence,
+            journal: Arc::default(),
+            allowance: Mutex::default(),
+            starts,
+            leisurely_starts,
+        })
     }
 
     pub fn may(&self, effort: Effort) -> bool {
@@ -105,7 +118,7 @@ pub struct Group<S> {
 
 impl<S: State> Group<S> {
     pub fn new(services: &Arc<Services>, id: GroupId, first_timing: Timing) -> Self {
-        let state = Arc::new(Replica::new(services.clock.clone()));
+        let state = Arc::new(Replica::new(services.clock.clone(), id, services.journal.clone()));
         Self {
             id,
             state,

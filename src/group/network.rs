@@ -61,7 +61,8 @@ impl RaftCall {
     /// Raft would not ask for a vote again. And a large call may itself be what held the pings up and had the link
     /// replaced, so that repeating it would go on for ever.
     fn is_cheap_to_repeat(&self) -> bool {
-        let is_large = |entry: &EntryOf<Types>| matches!(&entry.payload, EntryPayload::Normal(Command::Policy(proposal)) if proposal.command.can_be_large());
+        let is_large =
+            |entry: &EntryOf<Types>| matches!(&entry.payload, EntryPayload::Normal(command) if command.can_be_large());
         matches!(self, Self::Append(request) if request.entries.len() <= FEW_ENTRIES && !request.entries.iter().any(is_large))
     }
 

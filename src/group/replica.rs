@@ -10,10 +10,11 @@ use openraft::type_config::alias::LogIdOf;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tenure_lease::{Arrivals, EntryId, Moment, NodeId, PolicyState, Timing};
+use tenure_lease::{Arrivals, EntryId, GroupId, Moment, NodeId, PolicyState, Timing};
 use tenure_raft_store::Machine;
 use tokio::sync::watch;
 
+use super::journal::Journal;
 use super::types::{Command, Outcome, Types, entry_id};
 use crate::catalog::Catalog;
 use crate::clock::Clock;
@@ -40,13 +41,15 @@ pub struct Applied<S> {
 
 pub struct Replica<S> {
     clock: Arc<dyn Clock>,
+    group: GroupId,
+    journal: Arc<Journal>,
     applied: watch::Sender<Applied<S>>,
     arrivals: Mutex<Arrivals>,
 }
 
 impl<S: State> Replica<S> {
-    pub fn new(clock: Arc<dyn Clock>) -> Self {
-        Self { clock, applied: watch::Sender::default(), arrivals: Mutex::default() }
+    pub(super) fn new(clock: Arc<dyn Clock>, group: GroupId, journal: Arc<Journal>) -> Self {
+        Self { clock, group, journal, applied: watch::Sender::default(), arrivals: Mutex::default() }
     }
 
     pub fn read<T>(&self, look: impl FnOnce(&Applied<S>) -> T) -> T {
@@ -95,7 +98,7 @@ impl<S: State> Machine<Types> for Replica<S> {
 
     fn apply(&self, log_id: &LogIdOf<Types>, command: &Command) -> Option<Outcome> {
         let mut outcome = None;
-        self.applied.send_if_modified(|applied| {
+        let is_news = self.applied.send_if_modified(|applied| {
             if log_id.index <= applied.index {
                 return false;
             }
@@ -105,6 +108,9 @@ impl<S: State> Machine<Types> for Replica<S> {
             self.prune_arrivals(applied);
             !is_quiet
         });
+        if is_news {
+            self.journal.note(Some(self.group));
+        }
         outcome
     }
 
@@ -120,6 +126,7 @@ impl<S: State> Machine<Types> for Replica<S> {
                 self.prune_arrivals(applied);
             }
         });
+        self.journal.note(Some(self.group));
         Ok(())
     }
 }

@@ -61,6 +61,22 @@ impl Instance {
         }
     }
 
+    /// Waits until the voters are not in the middle of a change, and their sorted names are not `known`.
+    pub async fn voters_other_than(&self, is_known: impl Fn(&[String]) -> bool) -> Vec<String> {
+        let mut metrics = self.raft.server_metrics();
+        loop {
+            let is_joint = metrics.borrow_watched().membership_config.membership().get_joint_config().len() != 1;
+            let mut names: Vec<_> = self.voters().into_iter().map(|voter| voter.name).collect();
+            names.sort();
+            if !is_joint && !is_known(&names) {
+                return names;
+            }
+            if metrics.changed().await.is_err() {
+                std::future::pending::<()>().await;
+            }
+        }
+    }
+
     /// Online, up to date, and able to write.
     fn is_fit(&self, node: NodeId) -> bool {
         if node == self.services.me.id {

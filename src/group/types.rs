@@ -26,6 +26,15 @@ pub enum Command {
     Policy(Proposal),
 }
 
+impl Command {
+    pub fn can_be_large(&self) -> bool {
+        match self {
+            Self::Catalog(command) => matches!(command, catalog::Command::DropPolicy { .. }),
+            Self::Policy(proposal) => proposal.command.can_be_large(),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Outcome {
     Catalog(catalog::Outcome),

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use tenure_lease::{GroupId, Incarnation, Moment, Stamp, Timing};
 
 use super::Vitals;
-use crate::agent::{Answer, Question};
+use crate::agent::{Answer, Changed, Mark, Question};
 use crate::group::{RaftCall, RaftReply};
 use crate::runtime::{Output, OutputRequest};
 
@@ -26,6 +26,8 @@ pub enum Request {
     Forwarded(GroupId, Question),
     /// What the receiver's copy of that policy has printed.
     Output(GroupId, OutputRequest),
+    /// Waits a few seconds for any of the receiver's groups to change.
+    Changes(Option<Mark>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -33,6 +35,7 @@ pub enum Reply {
     Raft(RaftReply),
     Answer(Answer),
     Output(Result<Output, String>),
+    Changes(Changed),
     /// The node has no running replica of the group, or knows no leader.
     Cannot,
 }

@@ -11,7 +11,7 @@ use jiff::SignedDuration;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tenure_lease::settings::RuntimeKind;
-use tenure_lease::{Exclusion, Incarnation, Moment, NodeId, Standing, Timing, WallTime};
+use tenure_lease::{Exclusion, Incarnation, Moment, NodeId, Standing, TOLERATED_WALL_ERROR, Timing, WallTime};
 use tokio::sync::{Notify, broadcast, watch};
 
 use super::{Message, Peers};
@@ -21,7 +21,6 @@ use crate::clock::Clock;
 const SLOWEST_REDIAL: u32 = 5;
 /// For what changes with time alone, such as how long a witness has been offline.
 const REVIEW_EVERY: Duration = Duration::from_secs(60);
-const TOLERATED_WALL_ERROR: SignedDuration = SignedDuration::from_secs(2);
 
 /// What a node says of itself in each pong.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -305,6 +304,11 @@ impl Presence {
 
     /// This host's time of day, to the millisecond, unless it is far from what most nodes say.
     pub fn wall(&self) -> WallTime {
+        self.checked_wall().0
+    }
+
+    /// With whether it is doubtful: there are other clocks, and none agrees with it.
+    pub fn checked_wall(&self) -> (WallTime, bool) {
         let (own, now) = (self.clock.wall(), self.clock.now());
         // A node that has just died counts too: at a takeover among three it is the one that breaks the tie.
         let theirs = |peer: &Peer| {
@@ -316,7 +320,17 @@ impl Presence {
         let median = all[all.len() / 2];
         let is_off = all.len() >= 3 && own.duration_since(median).abs() > TOLERATED_WALL_ERROR;
         let chosen = if is_off { median } else { own };
-        WallTime::from_millisecond(chosen.as_millisecond()).unwrap_or(chosen)
+        let agreeing = all.iter().filter(|at| at.duration_since(chosen).abs() <= TOLERATED_WALL_ERROR).count();
+        (WallTime::from_millisecond(chosen.as_millisecond()).unwrap_or(chosen), agreeing < all.len().min(2))
+    }
+
+    /// How far the peer's time of day is ahead of this host's.
+    pub fn wall_offset(&self, id: NodeId) -> Option<SignedDuration> {
+        let (own, now) = (self.clock.wall(), self.clock.now());
+        let known = self.known.lock();
+        let peer = known.get(&id)?;
+        let age = now.since(peer.heard) + peer.round_trip / 2;
+        Some(peer.online(Timing::DEFAULT, now)?.wall.checked_add(age).ok()?.duration_since(own))
     }
 }
 

@@ -112,7 +112,9 @@ impl World {
             Fault::RestartCopies => self.request(Request::Restart),
             Fault::StopPolicy => self.request(Request::Stop),
             Fault::Drain(host) => {
-                self.on_any_agent(|agent| async move { agent.set_draining(&name_of(host), true).await });
+                self.on_any_agent(
+                    |agent| async move { agent.set_draining(&name_of(host), Some(Default::default())).await },
+                );
             }
             _ => {}
         }
@@ -175,7 +177,7 @@ impl World {
     }
 
     fn request(&mut self, request: Request) {
-        self.on_any_agent(|agent| async move { agent.operate(POLICY, request, "an operator").await });
+        self.on_any_agent(|agent| async move { agent.operate(POLICY, request, "an operator", None).await });
     }
 
     /// One try by an operator, who may well get an error.
@@ -186,7 +188,7 @@ impl World {
             if !delete_first {
                 return drop(agent.apply(settings, false, "an operator").await);
             }
-            _ = agent.delete(POLICY, "an operator").await;
+            _ = agent.delete(POLICY, "an operator", Default::default()).await;
             let recreate = async {
                 while agent.apply(settings.clone(), false, "an operator").await.is_err() {
                     tokio::time::sleep(pause).await;

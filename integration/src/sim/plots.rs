@@ -207,10 +207,10 @@ fn recover(world: &mut World) -> Result<(), Violation> {
         }
         world.on_any_agent(|agent| async move {
             for drained in policy.lease.excluded_nodes.iter().filter(|node| node.reason == Exclusion::Draining) {
-                _ = agent.set_draining(&drained.node_id, false).await;
+                _ = agent.set_draining(&drained.node_id, None).await;
             }
             if policy.stopped {
-                _ = agent.operate(POLICY, Request::Start, "an operator").await;
+                _ = agent.operate(POLICY, Request::Start, "an operator", None).await;
             }
         });
     }

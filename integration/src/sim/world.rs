@@ -9,7 +9,7 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 use tenure::agent::{Agent, found_cluster};
 use tenure::catalog::{Applicant, Fingerprint};
-use tenure_client::types::{EventPage, Policy};
+use tenure_client::types::{EventPage, EventRequest, Policy};
 use tenure_lease::settings::{Container, Health, Settings};
 use tenure_lease::{Moment, NodeId, Span};
 use tenure_raft_store::Store;
@@ -166,7 +166,7 @@ impl World {
         if now.is_multiple_of(T / 2) {
             let pages = self.pages_read.clone();
             self.on_any_agent(|agent| async move {
-                let page = agent.events(POLICY, None, true).await;
+                let page = agent.events(POLICY, EventRequest { stale: true, ..Default::default() }).await;
                 pages.lock().extend(page);
             });
         }
@@ -351,7 +351,9 @@ impl World {
     }
 
     pub fn events(&mut self, within: Duration) -> Result<EventPage, Violation> {
-        self.insist("reading the events", within, |agent| async move { agent.events(POLICY, None, false).await.ok() })
+        self.insist("reading the events", within, |agent| async move {
+            agent.events(POLICY, EventRequest::default()).await.ok()
+        })
     }
 
     pub fn check_events(&mut self, within: Duration) -> Result<(), Violation> {

@@ -48,7 +48,7 @@ async fn a_node_cannot_speak_for_another_or_in_a_group_that_it_is_not_in() {
     let [holder, outsider] = [(1, "a"), (4, "d")].map(|(id, name)| NodeRef { id: NodeId(id), name: name.into() });
     // Not a pre-vote, which a leader refuses from anyone. Its term is too old to depose anybody.
     let vote = |node: &NodeRef| RaftCall::Vote(VoteRequest::new(Vote::new(0, node.id), None));
-    let propose = |command| Question::Propose(Proposal { at: WallTime::now(), command }.into());
+    let propose = |command| Question::Propose(Proposal::new(WallTime::now(), command).into());
     let release = propose(Command::Release {
         node: holder.clone(),
         release: tenure_lease::Release { slot, token, reason: EndReason::Unhealthy, exit: None },
@@ -64,7 +64,10 @@ async fn a_node_cannot_speak_for_another_or_in_a_group_that_it_is_not_in() {
         Request::Raft(GroupId(1 << 40), Timing::DEFAULT, vote(&outsider)),
         Request::Ask(group, release.clone()),
         Request::Forwarded(group, release),
-        Request::Ask(group, propose(Command::Grant { slot, to: outsider.clone(), after: EntryId::default() })),
+        Request::Ask(
+            group,
+            propose(Command::Grant { slot, to: outsider.clone(), after: EntryId::default(), because: Vec::new() }),
+        ),
         Request::Ask(group, propose(report)),
         Request::Ask(GroupId::CATALOG, Question::Propose(move_holder.into())),
     ] {

@@ -32,7 +32,7 @@ impl<'a> Situation<'a> {
         // A rollout goes first, for it also moves the holders that have to leave, and tests the version as it goes.
         let task = self.rollout().or_else(|| self.eviction().or_else(|| self.promotion()).map(Task::Move));
         let task = task.map_or_else(|| self.failback(stability, now).map(Task::Move), Ok)?;
-        Ok(Command::Begin { id: operations.next_id(), task, actor: None })
+        Ok(Command::Begin { id: operations.next_id(), task, actor: None, note: None })
     }
 
     /// The claimed leases of the slots that are to stay.

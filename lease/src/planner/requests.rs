@@ -3,7 +3,7 @@
 use super::moving;
 use crate::audit::EndReason;
 use crate::operation::{Move, Request, Task};
-use crate::settings::closest;
+use crate::settings::did_you_mean;
 use crate::succession::Situation;
 use crate::{NodeRef, Slot};
 
@@ -59,8 +59,8 @@ impl<'a> Situation<'a> {
     fn named_spare(&self, name: &str) -> Result<&'a NodeRef, String> {
         let names = &self.config.settings.candidates;
         let node = self.config.candidates.iter().find(|node| node.name == name).ok_or_else(|| {
-            let hint = closest(name, names.iter().map(String::as_str)).map(|it| format!("; did you mean {it:?}?"));
-            format!("{name:?} is not a candidate (those are {}){}", names.join(", "), hint.unwrap_or_default())
+            let hint = did_you_mean(name, names.iter().map(String::as_str));
+            format!("{name:?} is not a candidate (those are {}){hint}", names.join(", "))
         })?;
         self.obstacle_to(node).map_or(Ok(node), Err)
     }

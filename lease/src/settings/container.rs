@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::validate::{require, validate_command, validate_env, validate_path};
 use super::{Cpus, Env, Invalid, Port, Secret, Size};
@@ -25,7 +26,7 @@ const MOUNT_OPTIONS: [&str; 14] = [
     "consistent",
 ];
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Container {
     pub image: String,
@@ -36,6 +37,7 @@ pub struct Container {
     #[serde(default)]
     pub command: Vec<String>,
     #[serde(default)]
+    #[schema(value_type = BTreeMap<String, Secret>)]
     pub env: Env,
     pub env_file: Option<String>,
     pub dir: Option<String>,
@@ -64,7 +66,7 @@ pub struct Container {
     pub registry: Option<Login>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Limits {
     pub memory: Option<Size>,
@@ -76,7 +78,7 @@ pub struct Limits {
 }
 
 /// For the registry that the image's name begins with.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Login {
     pub username: Secret,

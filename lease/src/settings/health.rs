@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::Invalid;
 use super::units::{ip_address, port_number};
@@ -14,7 +15,7 @@ const SHORTEST: Span = Span(Duration::from_millis(100));
 const LONGEST: Span = Span(Duration::from_secs(3600));
 const MOST_FAILURES: u32 = 100;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Health {
     pub http: Option<HttpUrl>,

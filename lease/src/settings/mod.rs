@@ -10,14 +10,17 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::Span;
 pub use container::{Container, Limits, Login};
 pub use health::{Check, Endpoint, Health, HttpUrl};
 pub use units::{Cpus, Port, Protocol, Size};
-pub use validate::{Invalid, MAX_CANDIDATES, MAX_NAME_LENGTH, MAX_POLICY_BYTES, MAX_REPLICAS, check_name, closest};
+pub use validate::{
+    Invalid, MAX_CANDIDATES, MAX_NAME_LENGTH, MAX_POLICY_BYTES, MAX_REPLICAS, check_name, closest, did_you_mean,
+};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Settings {
     pub name: String,
@@ -111,7 +114,7 @@ impl Settings {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum PartitionMode {
     #[default]
@@ -180,7 +183,9 @@ impl Workload {
     }
 }
 
-#[derive(Clone, Copy, Debug, derive_more::Display, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, derive_more::Display, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum RuntimeKind {
     #[display("docker")]
@@ -189,12 +194,13 @@ pub enum RuntimeKind {
     Process,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Process {
     /// The program and its arguments. No shell reads them.
     pub command: Vec<String>,
     #[serde(default)]
+    #[schema(value_type = BTreeMap<String, Secret>)]
     pub env: Env,
     #[serde(default)]
     pub env_file: Option<String>,
@@ -207,7 +213,7 @@ pub struct Process {
 pub type Env = BTreeMap<String, Secret>;
 
 /// A value that must not reach a log by accident: it has no `Display`, and `Debug` hides it.
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(transparent)]
 pub struct Secret(String);
 

@@ -55,6 +55,11 @@ pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
     scored.filter(|(score, _)| *score >= 0.5).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, word)| word)
 }
 
+/// To put after an error about `typed`. Empty if nothing comes close.
+pub fn did_you_mean<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    closest(typed, known).map(|word| format!("; did you mean {word:?}?")).unwrap_or_default()
+}
+
 impl Settings {
     pub fn validate(&self) -> Result<(), Invalid> {
         check_name(&self.name).map_err(|message| Invalid::at("/name", message))?;

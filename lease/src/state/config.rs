@@ -111,6 +111,11 @@ impl PolicyState {
             if old.candidates != candidates {
                 self.promoted = self.promoted_by(&old, &config);
             }
+            let has_same_nodes =
+                old.candidates.len() == candidates.len() && candidates.iter().all(|node| old.is_candidate(node.id));
+            if !has_same_nodes || old.settings.witness != settings.witness {
+                self.voters_asked_by = Some(actor.to_owned());
+            }
             if old.version != version {
                 self.retire(at, &old, &config);
             }

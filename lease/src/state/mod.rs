@@ -5,7 +5,9 @@
 
 mod config;
 mod operations;
+mod recovery;
 mod slots;
+mod takeover;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,6 +21,7 @@ use crate::{
     WallTime,
 };
 pub use config::Config;
+pub use recovery::Seed;
 pub use slots::{Claim, Lease, SlotState};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +43,14 @@ pub struct PolicyState {
     nodes: BTreeMap<NodeId, NodeState>,
     operations: Operations,
     events: AuditLog,
+    #[serde(default)]
+    embargoed: bool,
+    /// As the audit log has them.
+    #[serde(default)]
+    voters: Vec<String>,
+    /// Who last changed the settings that the voters follow from, until they have.
+    #[serde(default)]
+    voters_asked_by: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,15 +99,22 @@ impl PolicyState {
                 self.configure(at, *base, settings, candidates, actor)?;
                 self.last_token = self.last_token.max(*token_floor);
             }
-            Command::Grant { slot, to, after } => self.grant(entry, at, *slot, to, *after)?,
+            Command::Grant { slot, to, after, .. } => self.grant(entry, proposal, *slot, to, *after)?,
             Command::Expire { slot, after } => self.expire(entry, *slot, *after)?,
-            Command::Renew { node, renewal } => self.renew(entry, at, node, renewal)?,
+            Command::Renew { node, renewal } => self.renew(entry, proposal, node, renewal)?,
             Command::Release { node, release } => self.release(entry, at, node, release)?,
             Command::Forget { node } => _ = self.strays.remove(&node.id),
             Command::Report { node, stamp, condition } => self.report(node, *stamp, condition)?,
-            Command::Begin { id, task, actor } => self.begin(at, *id, task, actor.as_deref())?,
+            Command::Begin { id, task, actor, note } => self.begin(at, *id, task, actor.as_deref(), note.as_deref())?,
             Command::Advance { id, base, step } => self.advance(at, *id, *base, step)?,
-            Command::Delete { actor } => {
+            Command::Voters { names } => self.note_voters(at, names),
+            Command::Restore { seed, former, token_floor, lost, actor } => {
+                self.restore(at, seed, *former, *token_floor, lost, actor)?;
+            }
+            Command::Embargo => self.embargoed |= self.config.is_none(),
+            Command::Reopen => self.embargoed = false,
+            Command::Delete { base: Some(base), .. } if *base != self.revision() => return Err(Rejection::Outdated),
+            Command::Delete { actor, .. } => {
                 if !std::mem::replace(&mut self.deleting, true) {
                     self.end_operation(at, Some("the policy is being deleted".into()));
                     self.record(at, Action::PolicyDeleted, Some(actor), Details::default());
@@ -112,10 +130,30 @@ impl PolicyState {
             return Err(Rejection::Outdated);
         }
         (known.reported, known.condition) = (stamp, condition.clone());
+        self.correct_takeover(node.id, condition);
         // The first version has no rollout to prove it.
         let ready = self.lease_of(node.id).filter(|(_, lease)| self.fitness(lease) >= Fitness::Ready);
         self.good = self.good.or(ready.and_then(|(_, lease)| lease.version()));
         Ok(())
+    }
+
+    pub fn voters(&self) -> &[String] {
+        &self.voters
+    }
+
+    fn note_voters(&mut self, at: WallTime, names: &[String]) {
+        let former = std::mem::replace(&mut self.voters, names.to_vec());
+        if !former.is_empty() && former != names {
+            let details = Details { voters: Some(names.to_vec()), former_voters: Some(former), ..Details::default() };
+            let actor = self.voters_asked_by.take();
+            self.record(at, Action::VotersChanged, actor.as_deref(), details);
+        }
+    }
+
+    /// All that a replay of later entries needs, which is far less than a snapshot.
+    #[must_use]
+    pub fn checkpoint(&self) -> Self {
+        Self { events: self.events.last_only(), ..self.clone() }
     }
 
     fn record(&mut self, at: WallTime, action: Action, actor: Option<&str>, details: Details) {

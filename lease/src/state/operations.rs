@@ -6,7 +6,14 @@ use crate::operation::{Ending, Step, Task};
 use crate::{Exit, Rejection, Revision, Slot, WallTime};
 
 impl PolicyState {
-    pub(super) fn begin(&mut self, at: WallTime, id: u64, task: &Task, actor: Option<&str>) -> Result<(), Rejection> {
+    pub(super) fn begin(
+        &mut self,
+        at: WallTime,
+        id: u64,
+        task: &Task,
+        actor: Option<&str>,
+        note: Option<&str>,
+    ) -> Result<(), Rejection> {
         if self.operations.get(id).is_some_and(|known| known.task == *task && known.actor.as_deref() == actor) {
             return Ok(());
         }
@@ -28,10 +35,14 @@ impl PolicyState {
             }
             Task::Rollout(_) | Task::Rollback(_) | Task::Restart(_) => {}
         }
-        self.operations.begin(task.clone(), actor.map(str::to_owned), at);
+        self.operations.begin(task.clone(), actor.map(str::to_owned), note.map(str::to_owned), at);
         if actor.is_some() {
-            let details =
-                Details { operation: Some(task.kind()), message: Some(task.to_string()), ..Details::default() };
+            let details = Details {
+                operation: Some(task.kind()),
+                message: Some(task.to_string()),
+                note: note.map(str::to_owned),
+                ..Details::default()
+            };
             self.record(at, Action::OperationRequested, actor, details);
         }
         Ok(())
@@ -67,7 +78,7 @@ impl PolicyState {
         match lease.version() {
             Some(version) if self.is_present(version) && self.fallback().is_some() && !self.deleting => {
                 if self.operations.running().is_none() {
-                    self.operations.begin(Task::Rollout(version), None, at);
+                    self.operations.begin(Task::Rollout(version), None, None, at);
                 }
                 self.fail_rollout(at, &why);
             }

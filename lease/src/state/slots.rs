@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::PolicyState;
 use crate::audit::{Action, Details, EndReason, TakeoverSource};
 use crate::{
-    Command, EntryId, NodeId, NodeRef, Rejection, Release, Renewal, Revision, Slot, Stamp, Timing, Token, WallTime,
+    Command, EntryId, NodeId, NodeRef, Proposal, Rejection, Release, Renewal, Revision, Slot, Stamp, Timing, Token,
+    WallTime,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,6 +27,9 @@ pub struct Lease {
     pub node: NodeRef,
     pub token: Token,
     pub granted_at: WallTime,
+    /// No other clock agreed with that time.
+    #[serde(default)]
+    pub is_doubtful: bool,
     /// `None` until the first renewal. Nothing runs under an unclaimed grant.
     pub claim: Option<Claim>,
 }
@@ -33,6 +37,8 @@ pub struct Lease {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Claim {
     pub since: WallTime,
+    #[serde(default)]
+    pub source: TakeoverSource,
     pub version: Revision,
     /// Of the last accepted renewal.
     pub stamp: Stamp,
@@ -128,7 +134,7 @@ impl PolicyState {
     pub(super) fn grant(
         &mut self,
         entry: EntryId,
-        at: WallTime,
+        &Proposal { at, is_doubtful, .. }: &Proposal,
         slot: Slot,
         to: &NodeRef,
         after: EntryId,
@@ -136,13 +142,16 @@ impl PolicyState {
         if self.deleting {
             return Err(Rejection::Deleting);
         }
+        if self.embargoed {
+            return Err(Rejection::Embargoed);
+        }
         let is_candidate = self.config.as_ref().is_some_and(|config| config.is_candidate(to.id));
         if !is_candidate || !self.wants(slot) || self.lease_of(to.id).is_some_and(|(held, _)| held != slot) {
             return Err(Rejection::Impossible);
         }
         self.expire(entry, slot, after)?;
         let token = self.last_token.next();
-        self.slot_mut(slot)?.lease = Some(Lease { node: to.clone(), token, granted_at: at, claim: None });
+        self.slot_mut(slot)?.lease = Some(Lease { node: to.clone(), token, granted_at: at, is_doubtful, claim: None });
         self.last_token = token;
         Ok(())
     }
@@ -161,7 +170,7 @@ impl PolicyState {
     pub(super) fn renew(
         &mut self,
         entry: EntryId,
-        at: WallTime,
+        proposal: &Proposal,
         node: &NodeRef,
         renewal: &Renewal,
     ) -> Result<(), Rejection> {
@@ -192,14 +201,14 @@ impl PolicyState {
             }
             None => {
                 let version = known_version.ok_or(Rejection::NotHolder(token))?;
-                lease.claim = Some(Claim { since: at, version, stamp, ttl, unfenced });
-                let (action, details) = takeover(slot, lease, state.former.as_ref(), at);
+                let (since, source) = lease.takeover_time(proposal);
+                lease.claim = Some(Claim { since, source, version, stamp, ttl, unfenced });
                 state.changed = entry;
                 state.passed_over.clear();
                 self.promoted.retain(|&other| other != node.id);
                 // A node claims only once its earlier copy is gone.
                 self.strays.remove(&node.id);
-                self.record(at, action, None, details);
+                self.record_takeover(slot);
                 Ok(())
             }
         }
@@ -250,27 +259,4 @@ impl SlotState {
         }
         Some(lease)
     }
-}
-
-/// The event is made at the claim, not the grant: a grant that nobody claims moved nothing.
-fn takeover(slot: Slot, lease: &Lease, former: Option<&(NodeRef, EndReason)>, at: WallTime) -> (Action, Details) {
-    let action = match former {
-        None => Action::LeaseGranted,
-        Some((node, _)) if node.name == lease.node.name => Action::LeaseReacquired,
-        Some((_, reason)) if reason.is_planned() => Action::LeaseHandoff,
-        Some(_) => Action::LeaseFailover,
-    };
-    let details = Details {
-        slot: Some(slot),
-        from_node_id: former.map(|(node, _)| node.name.clone()),
-        to_node_id: Some(lease.node.name.clone()),
-        token: Some(lease.token),
-        reason: former.map(|(_, reason)| *reason),
-        takeover_at: Some(at),
-        noticed_at: Some(lease.granted_at),
-        takeover_id: Some(format!("{slot}-{}", lease.token)),
-        takeover_source: Some(TakeoverSource::Holder),
-        ..Details::default()
-    };
-    (action, details)
 }

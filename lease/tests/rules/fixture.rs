@@ -56,7 +56,7 @@ impl Log {
     pub fn apply(&mut self, command: Command) -> Outcome {
         self.index += 1;
         let at = WallTime::from_second(self.index as i64).unwrap();
-        self.state.apply(EntryId { index: self.index, term: 1, leader: NodeId(1) }, &Proposal { at, command })
+        self.state.apply(EntryId { index: self.index, term: 1, leader: NodeId(1) }, &Proposal::new(at, command))
     }
 
     pub fn configuring(&self, candidates: &str, program: &str) -> Command {
@@ -90,7 +90,7 @@ impl Log {
     }
 
     pub fn granting(&self, name: char) -> Command {
-        Command::Grant { slot: SLOT, to: node(name), after: self.slot().changed }
+        Command::Grant { slot: SLOT, to: node(name), after: self.slot().changed, because: Vec::new() }
     }
 
     pub fn renew(&mut self, name: char, token: Token, stamp: Stamp, claims: bool) -> Outcome {

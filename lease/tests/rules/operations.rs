@@ -63,7 +63,7 @@ impl Play {
 
     fn ask(&mut self, request: Request) -> Result<(), String> {
         let (id, task) = (self.log.state.operations().next_id(), self.consider(|it, _| it.vet(&request))?);
-        let begin = Command::Begin { id, task, actor: Some("a test".into()) };
+        let begin = Command::Begin { id, task, actor: Some("a test".into()), note: None };
         // As after a lost reply.
         self.log.apply(begin.clone()).and(self.log.apply(begin)).unwrap();
         Ok(())
@@ -312,7 +312,7 @@ fn a_switch_to_strict_is_pending_until_every_unfenced_copy_is_accounted_for() {
     assert_eq!(play.story(), "b runs v1 in 0");
 
     play.apply(settings("b", "v1"));
-    play.log.apply(Command::Delete { actor: String::new() }).unwrap();
+    play.log.apply(Command::Delete { actor: String::new(), base: None }).unwrap();
     assert_eq!(play.story(), "b stops (lease_closed)");
     assert_eq!((play.log.state.unfenced().collect(), play.log.state.is_finished()), (vec![&node('a')], false));
     play.log.release('a', token, EndReason::Superseded);

@@ -101,7 +101,7 @@ fn settings_change_once_and_a_late_repeat_undoes_nothing() {
 fn a_deleted_policy_is_finished_only_when_its_lease_has_ended() {
     let mut log = Log::of("abc");
     let token = log.give('a');
-    log.apply(Command::Delete { actor: "a test".into() }).unwrap();
+    log.apply(Command::Delete { actor: "a test".into(), base: None }).unwrap();
     assert!(!log.state.is_finished());
     assert_eq!(log.apply(log.granting('b')), Err(Rejection::Deleting));
     assert_eq!(log.configure("abc", "v2"), Err(Rejection::Deleting));

@@ -87,7 +87,7 @@ pub fn leader(voters: &[Arc<Voter>]) -> Option<(&Voter, Instance)> {
 /// Fails while there is no leader, and if the command is rejected.
 pub async fn commit(voters: &[Arc<Voter>], command: Command) -> Result<()> {
     let (_, instance) = leader(voters).context("no voter leads")?;
-    match instance.propose(Proposal { at: WallTime::now(), command }.into()).await {
+    match instance.propose(Proposal::new(WallTime::now(), command).into()).await {
         Some(Outcome::Policy(outcome)) => Ok(outcome.map(drop)?),
         other => anyhow::bail!("the leader answered {other:?}"),
     }

@@ -103,7 +103,7 @@ async fn grant(voters: &[Arc<Voter>]) -> Result<Token> {
         let state = &voters[0].group.state;
         let (slot, after) =
             state.read(|it| it.slots().next().map(|(slot, it)| (slot, it.changed))).context("no slot")?;
-        commit(voters, Command::Grant { slot, to: holder.clone(), after }).await
+        commit(voters, Command::Grant { slot, to: holder.clone(), after, because: Vec::new() }).await
     })
     .await?;
     persist("the holder knows its token", async || {

@@ -1,0 +1,108 @@
+//! Nodes, tokens and the CA.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tenure_lease::settings::RuntimeKind;
+use tenure_lease::{Exclusion, Span};
+use utoipa::ToSchema;
+
+/// `GET /v1/nodes`, as the answering node sees them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeList {
+    pub nodes: Vec<Node>,
+    /// That node does not reach a majority of the catalog's voters, so the list may be out of date.
+    pub stale: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Node {
+    pub name: String,
+    pub address: String,
+    pub host_id: String,
+    /// Empty while the node is offline.
+    pub runtimes: Vec<RuntimeKind>,
+    pub excluded: Option<Exclusion>,
+    pub catalog_voter: bool,
+}
+
+/// `POST /v1/join-tokens`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct JoinTokenRequest {
+    /// One hour if left out.
+    #[serde(default)]
+    pub ttl: Option<Span>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct JoinToken {
+    pub token: String,
+    pub expires_at: Timestamp,
+}
+
+/// Each may do all that the ones before it may.
+#[derive(
+    Clone, Copy, Debug, derive_more::Display, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema,
+)]
+#[serde(rename_all = "snake_case")]
+#[display(rename_all = "snake_case")]
+pub enum Role {
+    Read,
+    Lease,
+    Admin,
+}
+
+/// `POST /v1/tokens`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ApiTokenRequest {
+    pub role: Role,
+    /// Made up if left out.
+    #[serde(default)]
+    pub name: Option<String>,
+    /// For ever if left out.
+    #[serde(default)]
+    pub ttl: Option<Span>,
+}
+
+/// The only time that the token itself is shown.
+#[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NewApiToken {
+    pub token: String,
+    #[serde(flatten)]
+    pub info: TokenInfo,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TokenInfo {
+    pub name: String,
+    pub role: Role,
+    pub created_at: Timestamp,
+    pub expires_at: Option<Timestamp>,
+}
+
+/// `GET /v1/tokens`, sorted by name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TokenList {
+    pub tokens: Vec<TokenInfo>,
+    pub stale: bool,
+}
+
+/// `GET /v1/ca`, as the answering node has it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CertificateAuthority {
+    /// Counts the rotations.
+    pub generation: u64,
+    /// PEM: the CA, and during a rotation also the one that it replaces.
+    pub certificates: String,
+    pub rotating: bool,
+    pub key_holders: Vec<String>,
+    pub node_certificate_expires_at: Timestamp,
+}

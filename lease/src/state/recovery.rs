@@ -1,0 +1,76 @@
+//! Carrying a policy into a new group, when the majority of its old one is lost for good.
+//!
+//! What survives may be any amount out of date. So no lease is carried over, tokens go on from a floor that the
+//! old group cannot have reached, and nothing is granted until the longest possible lease has been waited out.
+
+use serde::{Deserialize, Serialize};
+
+use super::PolicyState;
+use crate::audit::{Action, AuditLog, Details, EndReason};
+use crate::settings::Settings;
+use crate::{GroupId, NodeRef, Rejection, Revision, Token, WallTime};
+
+/// Also a policy's part of a backup.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Seed {
+    pub settings: Settings,
+    pub candidates: Vec<NodeRef>,
+    pub stopped: bool,
+    pub deleting: bool,
+    pub last_token: Token,
+    /// Each slot's last holder.
+    pub holders: Vec<Option<NodeRef>>,
+    pub events: AuditLog,
+}
+
+impl PolicyState {
+    /// No lease of any kind may be granted.
+    pub fn is_embargoed(&self) -> bool {
+        self.embargoed
+    }
+
+    /// `None` until the policy has settings.
+    pub fn seed(&self) -> Option<Seed> {
+        let config = self.config.as_ref()?;
+        let holders = self.slots.iter().map(|slot| {
+            let holder = slot.lease.as_ref().filter(|lease| lease.claim.is_some()).map(|lease| &lease.node);
+            holder.or(slot.former.as_ref().map(|(node, _)| node)).cloned()
+        });
+        Some(Seed {
+            settings: config.settings.clone(),
+            candidates: config.candidates.clone(),
+            stopped: self.stopped,
+            deleting: self.deleting,
+            last_token: self.last_token,
+            holders: holders.collect(),
+            events: self.events.clone(),
+        })
+    }
+
+    pub(super) fn restore(
+        &mut self,
+        at: WallTime,
+        seed: &Seed,
+        former: GroupId,
+        token_floor: Token,
+        lost: &[String],
+        actor: &str,
+    ) -> Result<(), Rejection> {
+        if self.config.is_some() {
+            return Ok(());
+        }
+        self.configure(at, Revision::default(), &seed.settings, &seed.candidates, actor)?;
+        (self.embargoed, self.stopped, self.deleting) = (true, seed.stopped, seed.deleting);
+        self.last_token = token_floor.max(seed.last_token);
+        let reason = if seed.stopped { EndReason::Stop } else { EndReason::LeaseExpired };
+        for (slot, holder) in self.slots.iter_mut().zip(&seed.holders) {
+            slot.former = holder.clone().map(|node| (node, reason));
+        }
+        self.events = seed.events.carried_from(former);
+        let message = Some(format!("lost for good: {}", lost.join(", ")));
+        let details = Details { token: Some(self.last_token), message, ..Details::default() };
+        self.record(at, Action::PolicyRecovered, Some(actor), details);
+        Ok(())
+    }
+}
