@@ -1,5 +1,6 @@
 //! Tenure's REST types and client.
 
+mod leases;
 mod token;
 pub mod types;
 mod watch;
@@ -8,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use leases::{Attempt, Guard, Leases, Standing, Wanted};
 use reqwest::{ClientBuilder, Method, RequestBuilder, Response, Url};
 use rustls::pki_types::CertificateDer;
 use serde::de::DeserializeOwned;
@@ -39,6 +41,10 @@ pub enum Error {
     Address(String),
     #[error("the watch broke off: {0}")]
     Watch(String),
+    #[error("no node answered in time")]
+    Unanswered,
+    #[error("the lease was granted, and lost before it could be used")]
+    Unconfirmed,
     #[error(transparent)]
     Tls(#[from] rustls::Error),
 }

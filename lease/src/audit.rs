@@ -56,6 +56,9 @@ pub enum Action {
     /// The policy has a new group, after the old one's majority was lost.
     #[serde(rename = "docker.availability.policy_recovered")]
     PolicyRecovered,
+    /// Somebody broke a named lease.
+    #[serde(rename = "docker.availability.lease_broken")]
+    LeaseBroken,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -254,6 +257,7 @@ impl fmt::Display for Event {
                 write!(f, "the voters are {}, and were {}", names(&details.voters), names(&details.former_voters))
             }
             Action::PolicyRecovered => write!(f, "{message}; tokens go on above {token}"),
+            Action::LeaseBroken => write!(f, "{message} with token {token}, is broken"),
         }?;
         self.actor.iter().try_for_each(|actor| write!(f, ", by {actor}"))?;
         details.note.iter().try_for_each(|note| write!(f, ": {note:?}"))

@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::audit::EndReason;
+use crate::named::Batch;
 use crate::operation::{Step, Task};
 use crate::settings::Settings;
 use crate::{EntryId, Exit, GroupId, NodeRef, Revision, Seed, Slot, Span, Stamp, Token, WallTime};
@@ -107,6 +108,8 @@ pub enum Command {
     Embargo,
     /// Every lease that lost voters could have granted has run out.
     Reopen,
+    /// What applications have asked of the leader since its last such entry.
+    Named(Batch),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -225,16 +228,31 @@ impl Command {
             Self::Restore { .. } => "restore",
             Self::Embargo => "embargo",
             Self::Reopen => "reopen",
+            Self::Named(_) => "leases",
         }
     }
 
     pub fn can_be_large(&self) -> bool {
-        matches!(self, Self::Configure { .. } | Self::Restore { .. })
+        matches!(self, Self::Configure { .. } | Self::Restore { .. }) || self.extra_weight() > 4096
+    }
+
+    /// Only the leader acts on such an entry, so no follower is waiting to hear of its commit.
+    pub fn is_named(&self) -> bool {
+        matches!(self, Self::Named(_))
+    }
+
+    /// Roughly the bytes that it has beyond an ordinary entry's.
+    pub fn extra_weight(&self) -> usize {
+        if let Self::Named(batch) = self { batch.weight() } else { 0 }
     }
 
     /// For a renewal: which run of renewals it would go on. Runs in different lanes are folded side by side.
     pub fn lane(&self) -> Option<u8> {
-        if let Self::Renew { renewal, .. } = self { Some(renewal.slot.0) } else { None }
+        match self {
+            Self::Renew { renewal, .. } => Some(renewal.slot.0),
+            Self::Named(batch) => batch.is_routine().then_some(u8::MAX),
+            _ => None,
+        }
     }
 
     pub fn slot(&self) -> Option<Slot> {
@@ -279,6 +297,7 @@ impl Command {
                 | Self::Advance { .. }
                 | Self::Voters { .. }
                 | Self::Reopen
+                | Self::Named(_)
         )
     }
 
@@ -329,6 +348,7 @@ impl fmt::Display for Command {
             }
             Self::Embargo => write!(f, "nothing is granted until the recovery's wait is over"),
             Self::Reopen => write!(f, "the recovery's wait is over, and grants resume"),
+            Self::Named(batch) => batch.fmt(f),
         }
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Deadline, Moment};
+use crate::{Deadline, Moment, Span};
 
 // In thousandths of T.
 const WHOLE: u32 = 1000;
@@ -78,6 +78,12 @@ impl Timing {
 
     pub const fn new(ttl: Duration) -> Self {
         Self { ttl }
+    }
+
+    pub(crate) fn check(ttl: Duration) -> Result<(), String> {
+        let (min, max) = (Span(Self::MIN_TTL), Span(Self::MAX_TTL));
+        let fits = (min.0..=max.0).contains(&ttl);
+        if fits { Ok(()) } else { Err(format!("the lease ttl must be from {min} to {max}, not {}", Span(ttl))) }
     }
 
     /// The timing whose renewal, sent at `reading`, would leave `deadline` no earlier than it is.

@@ -25,6 +25,11 @@ pub trait Machine<C: RaftTypeConfig>: Send + Sync + 'static {
     /// Called for normal entries only. The others are answered with the default response.
     fn apply(&self, log_id: &LogIdOf<C>, command: &C::D) -> C::R;
 
+    /// Lets a large state put off a snapshot that openraft's count of entries calls for.
+    fn is_snapshot_due(&self) -> bool {
+        true
+    }
+
     fn snapshot(&self) -> io::Result<Vec<u8>>;
 
     /// Replaces the whole state, or fails and changes nothing.
@@ -125,6 +130,10 @@ where
             }
         }
         Ok(())
+    }
+
+    async fn try_create_snapshot_builder(&mut self, force: bool) -> Option<SnapshotBuilder<C>> {
+        if force || self.machine.is_snapshot_due() { Some(self.get_snapshot_builder().await) } else { None }
     }
 
     async fn get_snapshot_builder(&mut self) -> SnapshotBuilder<C> {

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use futures::StreamExt;
 use tenure_client::types::{ListRequest, Policy, PolicyList, RaftLog, RaftStatus, TokenCheck, UnavailablePolicy};
 use tenure_lease::audit::CursorTooOld;
+use tenure_lease::named;
 use tenure_lease::settings::{Invalid, did_you_mean};
 use tenure_lease::voters::majority;
 use tenure_lease::{GroupId, Incarnation, NodeId, NodeRef, Timing, Token};
@@ -43,6 +44,12 @@ pub enum AdminError {
     CursorTooOld(#[from] CursorTooOld),
     #[error("{0}")]
     NoQuorum(String),
+    #[error(transparent)]
+    Lease(named::Refusal),
+    #[error("the lease is held, and {0} wait ahead of this request; send it again with the same id to keep its place")]
+    StillWaiting(usize),
+    #[error("the messages after {cursor} are no longer all kept; the oldest is {oldest}")]
+    MessagesGone { cursor: u64, oldest: u64 },
 }
 
 impl From<Refusal> for AdminError {
@@ -140,7 +147,7 @@ impl Agent {
     ) -> Result<Answer, AdminError> {
         let answer = timeout(patience, self.ask(group, &question)).await;
         let unanswered = |_| match no_quorum(&format!("policy {name}")) {
-            error if matches!(question, Question::Propose(_)) => {
+            error if matches!(question, Question::Propose(_) | Question::Errand(_)) => {
                 AdminError::NoQuorum(format!("{error}. The change may still take effect when they are back"))
             }
             error => error,

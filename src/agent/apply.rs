@@ -1,6 +1,7 @@
 //! Creating, changing and deleting a policy.
 
 use tenure_client::types::{Applied, Change};
+use tenure_lease::named::DEFAULT_POLICY;
 use tenure_lease::settings::{Invalid, Settings, did_you_mean};
 use tenure_lease::voters::majority;
 use tenure_lease::{Command, GroupId, NodeRef, PolicyState, Rejection, Revision, Timing};
@@ -41,6 +42,9 @@ impl Precondition {
 
 impl Agent {
     pub async fn delete(&self, name: &str, actor: &str, precondition: Precondition) -> Result<(), AdminError> {
+        if name == DEFAULT_POLICY {
+            return Err(AdminError::Conflict(format!("every cluster has the policy {name}, so it cannot be deleted")));
+        }
         let group = self.find_group(name, false).await?;
         let base = if let Precondition::At(_, revision) = precondition { Some(revision) } else { None };
         precondition.require(name, Some((group, base.unwrap_or_default())))?;
@@ -78,7 +82,9 @@ impl Agent {
         let group = self.find_group(&name, false).await?;
         let ask = |question| self.ask_group(group, &name, question, WRITE_PATIENCE);
         let preview = Question::Fresh(Query::Preview(settings.clone(), candidates.clone()));
-        let Answer::Preview(Some(preview)) = ask(preview).await? else { return Err(being_deleted(&name)) };
+        let Answer::Preview(Some(preview)) = ask(preview).await? else {
+            return Err(self.why_not(&settings).await);
+        };
         precondition.require(&name, (preview.change != Change::Created).then_some((group, preview.revision)))?;
         let applied = Applied { dry_run, group_id: Some(group.0), ..preview };
         if dry_run || applied.change == Change::Unchanged {
@@ -94,7 +100,17 @@ impl Agent {
         }
     }
 
-    async fn create(&self, settings: &Settings, candidates: &[NodeRef]) -> Result<(), AdminError> {
+    async fn why_not(&self, settings: &Settings) -> AdminError {
+        match self.status(&settings.name, false).await {
+            Ok(policy) if !policy.deleting && policy.settings.has_workload() != settings.has_workload() => {
+                let why = "a policy either runs a workload or holds named leases; to change which, delete it first";
+                Invalid::at("", why).into()
+            }
+            _ => being_deleted(&settings.name),
+        }
+    }
+
+    pub(super) async fn create(&self, settings: &Settings, candidates: &[NodeRef]) -> Result<(), AdminError> {
         let (first_voters, _) = self.choose_voters(settings, candidates, &[]);
         let offline: Vec<_> =
             first_voters.iter().filter(|node| self.vitals(node.id, Timing::DEFAULT).is_none()).collect();

@@ -36,6 +36,7 @@ impl Agent {
             self.follow_replaced_nodes(policy, &instance),
             self.audit_voters(policy, &instance),
             self.finish_deletion(policy),
+            self.keep_desk(policy, &instance),
         );
     }
 

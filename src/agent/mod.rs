@@ -13,6 +13,7 @@ mod health;
 mod leader;
 mod logs;
 mod members;
+mod named;
 mod news;
 mod operate;
 mod placement;
@@ -35,7 +36,7 @@ use parking_lot::Mutex;
 use tenure_lease::settings::RuntimeKind;
 use tenure_lease::{Deadline, Exclusion, GroupId, Incarnation, NodeId, NodeRef, PolicyState, Pulse, Standing, Timing};
 use tenure_raft_store::Store;
-use tokio::sync::watch;
+use tokio::sync::{SetOnce, watch};
 use tokio_util::task::TaskTracker;
 
 use crate::catalog::Catalog;
@@ -87,6 +88,9 @@ pub struct Agent {
     turns: conductor::Turns,
     policies: Mutex<BTreeMap<GroupId, roster::Running>>,
     detours: Mutex<BTreeMap<GroupId, route::Detour>>,
+    desks: named::Desks,
+    /// Set once the policy `default` is known to exist.
+    has_default: SetOnce<()>,
     stopping: watch::Sender<Option<Stop>>,
     /// Has a token for each holding that is not ready for the agent to exit.
     holdings: TaskTracker,
@@ -116,6 +120,8 @@ impl Agent {
             leader_follows_holder,
             policies: Mutex::default(),
             detours: Mutex::default(),
+            desks: Mutex::default(),
+            has_default: SetOnce::new(),
             stopping: watch::Sender::default(),
             holdings: TaskTracker::new(),
         }))

@@ -7,6 +7,7 @@ use tenure_lease::operation::{Request, Task};
 use tenure_lease::settings::Settings;
 use tenure_lease::{NodeId, NodeRef, Slot, Token};
 
+use super::named::{Errand, Look, Sight};
 use crate::group::{Command, Outcome};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -16,6 +17,8 @@ pub enum Question {
     Fresh(Query),
     /// Answered by any replica, from what it has.
     Stale(Query),
+    /// For the leader, which proposes it along with others.
+    Errand(Errand),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,6 +36,7 @@ pub enum Query {
     Whereabouts(Option<Slot>),
     Events(EventRequest),
     Token(Token),
+    Named(Look),
     Raft,
     Log {
         from: Option<u64>,
@@ -47,7 +51,7 @@ pub enum Answer {
     HasMember(bool),
     /// `None` if the policy was created and its settings never arrived.
     Status(Option<Box<Policy>>),
-    /// `None` if the policy is being deleted.
+    /// `None` if the policy is being deleted, or would gain or lose its workload.
     Preview(Option<Applied>),
     /// With the id that the operation would get.
     Vet(Result<(u64, Task), String>),
@@ -55,6 +59,8 @@ pub enum Answer {
     Whereabouts(Result<NodeRef, String>),
     Events(Result<EventPage, CursorTooOld>),
     Token(TokenCheck),
+    Errand(tenure_lease::named::Reply),
+    Named(Sight),
     Raft(RaftStatus),
     Log(RaftLog),
 }

@@ -112,6 +112,7 @@ impl Agent {
                 Box::pin(self.read(&instance, group, query, false)).await
             }
             Question::Fresh(_) => None,
+            Question::Errand(errand) => self.run_errand(group, errand).await.map(Answer::Errand),
             Question::Stale(query) => Box::pin(self.read(&instance, group, query, true)).await,
         }
     }
@@ -140,6 +141,7 @@ impl Agent {
                 self.policy(group)?.state.read(|state| page(group, state.events(), EventRequest { stale, ..request })),
             ),
             Query::Token(token) => Answer::Token(self.policy(group)?.state.read(|state| check_token(state, token))),
+            Query::Named(look) => Answer::Named(self.see(instance, group, look, stale)?),
             Query::Raft => Answer::Raft(instance.status(stale)),
             Query::Log { from, limit } => {
                 let log = instance.read_log(from, limit.min(RaftLog::MAX_LIMIT)).await;

@@ -19,8 +19,9 @@ fn names<'a>(nodes: impl IntoIterator<Item = &'a NodeRef>) -> Vec<String> {
 }
 
 fn witness(voters: &[NodeRef], candidates: &[NodeRef], warning: Option<WitnessWarning>) -> Witness {
+    let is_witness = |voter: &&NodeRef| !candidates.is_empty() && !candidates.contains(voter);
     Witness {
-        node_id: voters.iter().find(|voter| !candidates.contains(voter)).map(|voter| voter.name.clone()),
+        node_id: voters.iter().find(is_witness).map(|voter| voter.name.clone()),
         warning,
     }
 }
@@ -69,8 +70,9 @@ impl Agent {
             });
             let (_, choice) = self.choose_voters(&config.settings, &config.candidates, &voters);
             let leavers = state.leases().map(|(_, lease)| &lease.node).filter(|node| !config.is_candidate(node.id));
+            let candidates = config.candidates.iter().filter(|_| config.settings.has_workload());
             let placements: Vec<_> =
-                config.candidates.iter().chain(leavers).map(|node| placement(situation, node)).collect();
+                candidates.chain(leavers).map(|node| placement(situation, node)).collect();
             Policy {
                 settings: config.settings.redacted(),
                 group_id: policy.id.0,
@@ -128,6 +130,9 @@ impl Agent {
 
         let timing = Timing::new(settings.lease_ttl.0);
         let mut warnings: Vec<_> = too_few_voters(&voters).into_iter().chain(two_may_run(situation)).collect();
+        if !settings.has_workload() && change == Change::Created {
+            warnings.push("the policy has no container or process, so it runs nothing and holds named leases".into());
+        }
         for node in candidates {
             let kind = settings.workload().map(|workload| workload.runtime());
             warnings.extend(match (self.vitals(node.id, Timing::DEFAULT), kind) {
@@ -230,7 +235,7 @@ pub(super) fn check_token(state: &PolicyState, token: Token) -> TokenCheck {
     let held = state.leases().find(|(_, lease)| lease.token == token);
     TokenCheck {
         token,
-        current: held.is_some(),
+        current: held.is_some() || state.named().is_held_with(token),
         slot: held.map(|(slot, _)| slot),
         holder_node_id: held.map(|(_, lease)| lease.node.name.clone()),
         last_token: state.last_token(),
@@ -268,7 +273,9 @@ fn warnings(placements: &[Placement], margin: VoterMargin) -> Vec<String> {
         warnings
             .push(format!("the copy on {} will not die, so its slot is not released; reboot that host", stuck.node_id));
     }
-    if placements.iter().all(|placement| placement.state == PlacementState::Unable) {
+    if placements.is_empty() {
+        // There is no workload.
+    } else if placements.iter().all(|placement| placement.state == PlacementState::Unable) {
         warnings.push("no candidate can prepare the workload".into());
     } else if placements
         .iter()

@@ -54,11 +54,16 @@ impl Agent {
     ) -> (Vec<NodeRef>, Choice) {
         self.catalog.state.read(|catalog| {
             let others = catalog.nodes().keys().copied().filter(|&id| candidates.iter().all(|node| node.id != id));
-            let choice = voters::for_policy(
-                &self.prospects(catalog, candidates.iter().map(|node| node.id), voters, &[]),
-                &self.prospects(catalog, others, voters, candidates),
-                settings.configured_witness().map(|name| catalog.node_named(name).map(|node| node.id)),
-            );
+            let others = self.prospects(catalog, others, voters, candidates);
+            let choice = if candidates.is_empty() {
+                Choice { voters: voters::for_catalog(&others), warning: None }
+            } else {
+                voters::for_policy(
+                    &self.prospects(catalog, candidates.iter().map(|node| node.id), voters, &[]),
+                    &others,
+                    settings.configured_witness().map(|name| catalog.node_named(name).map(|node| node.id)),
+                )
+            };
             let named = |&id| Some(NodeRef { id, name: catalog.nodes().get(&id)?.name.clone() });
             (choice.voters.iter().filter_map(named).collect(), choice)
         })

@@ -3,9 +3,11 @@
 //! A handler is routed by the same `#[utoipa::path]` that describes it, so the document cannot leave one out.
 
 mod access;
+mod bus;
 mod debugger;
 mod document;
 mod extract;
+mod leases;
 mod nodes;
 mod operations;
 mod policies;
@@ -31,6 +33,7 @@ use utoipa_axum::routes;
 
 use crate::agent::Agent;
 use crate::daemon::Notary;
+use crate::runtime::Runs;
 pub use extract::from_value;
 use problem::Failure;
 pub use remote::RemoteApi;
@@ -39,6 +42,7 @@ pub use remote::RemoteApi;
 pub struct Api {
     pub agent: Arc<Agent>,
     pub notary: Arc<Notary>,
+    pub runs: Runs,
 }
 
 type Shared = Arc<Api>;
@@ -69,6 +73,8 @@ fn all_routes() -> Routes {
         .merge(policies::routes())
         .merge(watches::routes())
         .merge(operations::routes())
+        .merge(leases::routes())
+        .merge(bus::routes())
         .merge(debugger::routes())
         .merge(nodes::routes())
         .merge(access::routes())

@@ -84,6 +84,9 @@ impl From<AdminError> for Failure {
             AdminError::PreconditionFailed(_) => (StatusCode::PRECONDITION_FAILED, "precondition_failed"),
             AdminError::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
             AdminError::CursorTooOld(_) => (StatusCode::GONE, "cursor_too_old"),
+            AdminError::MessagesGone { .. } => (StatusCode::GONE, "cursor_too_old"),
+            AdminError::StillWaiting(_) => (StatusCode::CONFLICT, "held"),
+            AdminError::Lease(refusal) => super::leases::status_and_code(refusal),
             AdminError::NoQuorum(_) => (StatusCode::SERVICE_UNAVAILABLE, "no_quorum"),
         };
         Self::new(status, code, error.to_string())

@@ -6,10 +6,11 @@ use tenure_client::types::Role;
 /// `None` if it needs no token. By method, so that a new route that changes something is closed to all but admins.
 /// It takes the OpenAPI document's paths too.
 pub fn role_needed(method: &Method, path: &str) -> Option<Role> {
-    if !matches!(*method, Method::GET | Method::HEAD) {
-        return Some(Role::Admin);
-    }
     match path.split('/').skip(1).collect::<Vec<_>>()[..] {
+        ["v1", "policies", _, "leases", _, _] | ["v1", "policies", _, "bus", "messages"] if method == Method::POST => {
+            Some(Role::Lease)
+        }
+        _ if !matches!(*method, Method::GET | Method::HEAD) => Some(Role::Admin),
         // The page's own files say nothing of the cluster.
         [""] | ["web", _] | ["livez"] | ["readyz"] => None,
         // A workload may print secrets in forms that cannot be recognised.

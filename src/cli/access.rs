@@ -34,6 +34,10 @@ fn server(text: &str) -> Result<Address, String> {
 }
 
 impl Remote {
+    pub fn is_chosen(&self) -> bool {
+        self.server.is_some()
+    }
+
     /// `None` if the local agent is meant.
     pub fn client(&self) -> anyhow::Result<Option<Client>> {
         let Some(server) = &self.server else { return Ok(None) };

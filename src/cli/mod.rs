@@ -2,16 +2,19 @@
 
 mod access;
 mod apply;
+mod bus;
 mod delete;
 mod demo;
 mod drain;
 mod events;
+mod leases;
 mod logs;
 mod nodes;
 mod operations;
 mod output;
 mod policy_file;
 mod raft;
+mod run;
 mod status;
 mod waiting;
 
@@ -56,6 +59,8 @@ enum Command {
     Join(daemon::JoinOptions),
     /// Run this node
     Agent(daemon::AgentOptions),
+    /// Run a command on one host at a time, as flock does on one
+    Run(run::Options),
     #[command(flatten)]
     Ask(Ask),
     /// Print shell completions
@@ -84,6 +89,12 @@ enum Ask {
         #[arg(value_parser = name)]
         policy: String,
     },
+    /// Named leases: who holds them, and who waits
+    #[command(subcommand)]
+    Lease(leases::Command),
+    /// A policy's messages and members
+    #[command(subcommand)]
+    Bus(bus::Command),
     /// The cluster's nodes
     #[command(subcommand)]
     Node(nodes::NodeCommand),
@@ -121,6 +132,7 @@ fn run(Cli { data_dir, command, remote }: Cli) -> anyhow::Result<()> {
         Command::Init(options) => say(daemon::init(&data_dir()?, &options)?),
         Command::Join(options) => say(daemon::join(&data_dir()?, &options)?),
         Command::Agent(options) => daemon::run(&data_dir()?, &options),
+        Command::Run(options) => std::process::exit(run::run(data_dir(), &remote, &options)),
         Command::Ask(ask) => {
             if let Some(client) = remote.client()? {
                 return ask.run(&client);
@@ -146,6 +158,8 @@ impl Ask {
             Self::Logs(options) => logs::run(client, &options).await,
             Self::Operate(command) => command.run(client).await,
             Self::Delete { policy } => delete::run(client, &policy).await,
+            Self::Lease(command) => command.run(client).await,
+            Self::Bus(command) => command.run(client).await,
             Self::Node(command) => command.run(client).await,
             Self::Token(command) => command.run(client).await,
             Self::Ca(command) => command.run(client).await,

@@ -115,7 +115,13 @@ fn overview(list: &PolicyList) -> String {
         let operation = policy.operation.as_ref().filter(|operation| operation.state != OperationState::Succeeded);
         let operation = operation.map(|operation| format!("{} {}", operation.kind, word(&operation.state)));
         let (lease, concerns) = (&policy.lease, [Vec::from_iter(operation), concerns(policy)].concat().join("; "));
-        lease.holders.iter().map(move |holder| {
+        let voters = format!("{}/{}", lease.voter_margin.reachable, lease.voter_margin.voters);
+        let of_leases = (!policy.settings.has_workload()).then(|| {
+            let notes = if concerns.is_empty() { "holds named leases".to_owned() } else { concerns.clone() };
+            let [slot, holder, token, ready, since] = ["-"; 5].map(String::from);
+            [policy.settings.name.clone(), slot, holder, token, ready, since, voters.clone(), notes]
+        });
+        of_leases.into_iter().chain(lease.holders.iter().map(move |holder| {
             [
                 policy.settings.name.clone(),
                 holder.slot.to_string(),
@@ -123,10 +129,10 @@ fn overview(list: &PolicyList) -> String {
                 or_dash(holder.token),
                 if holder.ready { "yes" } else { "no" }.to_owned(),
                 or_dash(holder.holder_since.map(time)),
-                format!("{}/{}", lease.voter_margin.reachable, lease.voter_margin.voters),
+                voters.clone(),
                 concerns.clone(),
             ]
-        })
+        }))
     });
     let unknown = || "?".to_owned();
     let unreadable = list.unavailable.iter().map(|policy| {
@@ -176,7 +182,11 @@ pub fn describe(policy: &Policy) -> String {
         let notes: Vec<_> = excluded.into_iter().chain(placement.message.clone()).collect();
         [placement.node_id.clone(), state, notes.join("; ")]
     };
-    lines.push(format!("\n{}", table(["CANDIDATE", "STATE", "NOTES"], policy.placements.iter().map(row))));
+    lines.push(if settings.has_workload() {
+        format!("\n{}", table(["CANDIDATE", "STATE", "NOTES"], policy.placements.iter().map(row)))
+    } else {
+        format!("\nIt runs nothing. `tenure lease list --policy {}` shows its named leases.", settings.name)
+    });
 
     for (node, failure) in
         policy.placements.iter().filter_map(|placement| Some((&placement.node_id, placement.last_failure.as_ref()?)))

@@ -143,7 +143,7 @@ async fn serve(dir: &Arc<DataDir>, path: &Path, options: &AgentOptions) -> anyho
     tracing::info!(node = %identity.node, id = %identity.node.id, %address, runtimes = ?kinds, "the agent has started");
 
     let notary = Arc::new(Notary { agent: agent.clone(), credentials, custody: Default::default() });
-    let api = Api { agent: agent.clone(), notary: notary.clone() };
+    let api = Api { agent: agent.clone(), notary: notary.clone(), runs: host.runs.clone() };
     let port = Port { links: links.clone(), notary: notary.clone(), api: RemoteApi::new(api.clone()) };
     let serving = async {
         // A catalog that is half read would let removed nodes and revoked tokens in.

@@ -228,7 +228,7 @@ impl<S: State> Group<S> {
             biased;
             () = leading => instance.raft.metrics().borrow_watched().running_state.clone().context("Raft failed"),
             () = retimed => Ok(()),
-            never = instance.trim_log() => never,
+            never = instance.trim_log(&self.state.scales) => never,
         };
         self.stop().await?;
         result

@@ -161,7 +161,7 @@ fn without_routine_notices(
 ) -> impl Stream<Item = AppendEntriesRequest<Types>> + Unpin {
     let is_routine = move |entry: &EntryOf<Types>| {
         matches!(&entry.payload, EntryPayload::Normal(Command::Policy(proposal))
-            if proposal.command.is_plain_renewal(timing.ttl()))
+            if proposal.command.is_plain_renewal(timing.ttl()) || proposal.command.is_named())
     };
     // The last entry whose commit is worth a notice, and the last commit that was sent.
     let (mut awaited, mut told) = (None, None);

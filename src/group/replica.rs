@@ -10,11 +10,12 @@ use openraft::type_config::alias::LogIdOf;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tenure_lease::{Arrivals, EntryId, GroupId, Moment, NodeId, PolicyState, Timing};
+use tenure_lease::{Arrivals, EntryId, GroupId, Moment, NodeId, PolicyState, Timeline, Timing};
 use tenure_raft_store::Machine;
 use tokio::sync::watch;
 
 use super::journal::Journal;
+use super::retention::Scales;
 use super::types::{Command, Outcome, Types, entry_id};
 use crate::catalog::Catalog;
 use crate::clock::Clock;
@@ -29,6 +30,10 @@ pub trait State: Default + Serialize + DeserializeOwned + Send + Sync + 'static 
     fn timing(&self) -> Option<Timing>;
     /// Voters with a lower rank campaign first.
     fn rank(&self, node: NodeId) -> usize;
+    /// Roughly the bytes of a snapshot, beyond an ordinary one's.
+    fn extra_weight(&self) -> usize {
+        0
+    }
 }
 
 #[derive(Default, Serialize, Deserialize, derive_more::Deref)]
@@ -45,11 +50,14 @@ pub struct Replica<S> {
     journal: Arc<Journal>,
     applied: watch::Sender<Applied<S>>,
     arrivals: Mutex<Arrivals>,
+    timeline: Mutex<Timeline>,
+    pub(super) scales: Mutex<Scales>,
 }
 
 impl<S: State> Replica<S> {
     pub(super) fn new(clock: Arc<dyn Clock>, group: GroupId, journal: Arc<Journal>) -> Self {
-        Self { clock, group, journal, applied: watch::Sender::default(), arrivals: Mutex::default() }
+        let (applied, arrivals, timeline, scales) = Default::default();
+        Self { clock, group, journal, applied, arrivals, timeline, scales }
     }
 
     pub fn read<T>(&self, look: impl FnOnce(&Applied<S>) -> T) -> T {
@@ -73,6 +81,11 @@ impl<S: State> Replica<S> {
 
     pub fn arrival(&self, entry: EntryId) -> Moment {
         self.arrivals.lock().of(entry, self.clock.now())
+    }
+
+    /// For an entry that changed a named lease.
+    pub fn arrived_by(&self, index: u64) -> Moment {
+        self.timeline.lock().of(index, self.clock.now())
     }
 
     fn prune_arrivals(&self, applied: &Applied<S>) {
@@ -105,6 +118,10 @@ impl<S: State> Machine<Types> for Replica<S> {
             let is_quiet = applied.is_quiet(command);
             outcome = applied.state.execute(entry_id(log_id), command);
             applied.index = log_id.index;
+            if let Some(Outcome::Named(_)) = outcome {
+                self.timeline.lock().note(log_id.index, self.arrival(entry_id(log_id)));
+            }
+            self.scales.lock().add(command);
             self.prune_arrivals(applied);
             !is_quiet
         });
@@ -114,7 +131,13 @@ impl<S: State> Machine<Types> for Replica<S> {
         outcome
     }
 
+    fn is_snapshot_due(&self) -> bool {
+        let state = self.read(|applied| applied.extra_weight());
+        self.scales.lock().outweighs(state)
+    }
+
     fn snapshot(&self) -> io::Result<Vec<u8>> {
+        self.scales.lock().reset();
         self.read(tenure_raft_store::encode)
     }
 
@@ -123,6 +146,7 @@ impl<S: State> Machine<Types> for Replica<S> {
         self.applied.send_modify(|applied| {
             if restored.index > applied.index {
                 *applied = restored;
+                self.timeline.lock().note(applied.index, self.clock.now());
                 self.prune_arrivals(applied);
             }
         });
@@ -134,7 +158,10 @@ impl<S: State> Machine<Types> for Replica<S> {
 impl State for PolicyState {
     fn execute(&mut self, entry: EntryId, command: &Command) -> Option<Outcome> {
         let Command::Policy(proposal) = command else { return None };
-        Some(Outcome::Policy(self.apply(entry, proposal)))
+        Some(match &proposal.command {
+            tenure_lease::Command::Named(batch) => Outcome::Named(self.apply_batch(entry, proposal.at, batch)),
+            _ => Outcome::Policy(self.apply(entry, proposal)),
+        })
     }
 
     fn is_quiet(&self, command: &Command) -> bool {
@@ -147,6 +174,10 @@ impl State for PolicyState {
 
     fn timing(&self) -> Option<Timing> {
         self.raft_timing()
+    }
+
+    fn extra_weight(&self) -> usize {
+        self.named().weight()
     }
 
     /// Leadership would move to a holder anyway, or to whoever is about to be one.

@@ -39,6 +39,8 @@ impl Command {
 pub enum Outcome {
     Catalog(catalog::Outcome),
     Policy(tenure_lease::Outcome),
+    /// One for each operation of a batch.
+    Named(Vec<tenure_lease::named::Reply>),
 }
 
 /// Addresses are the catalog's business, so a group's membership only has names.

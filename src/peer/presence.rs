@@ -302,6 +302,17 @@ impl Presence {
             .collect()
     }
 
+    /// The time of day on each node that was heard of late, and last on this one.
+    pub fn walls(&self) -> Vec<WallTime> {
+        let (own, now) = (self.clock.wall(), self.clock.now());
+        // A node that has just died counts too: at a takeover among three it is the one that breaks the tie.
+        let theirs = |peer: &Peer| {
+            let age = Some(now.since(peer.heard)).filter(|age| *age < 2 * Timing::MAX_TTL)?;
+            peer.vitals.as_ref()?.wall.checked_add(age).ok()
+        };
+        self.known.lock().values().filter_map(theirs).chain([own]).collect()
+    }
+
     /// This host's time of day, to the millisecond, unless it is far from what most nodes say.
     pub fn wall(&self) -> WallTime {
         self.checked_wall().0
@@ -309,13 +320,8 @@ impl Presence {
 
     /// With whether it is doubtful: there are other clocks, and none agrees with it.
     pub fn checked_wall(&self) -> (WallTime, bool) {
-        let (own, now) = (self.clock.wall(), self.clock.now());
-        // A node that has just died counts too: at a takeover among three it is the one that breaks the tie.
-        let theirs = |peer: &Peer| {
-            let age = Some(now.since(peer.heard)).filter(|age| *age < 2 * Timing::MAX_TTL)?;
-            peer.vitals.as_ref()?.wall.checked_add(age).ok()
-        };
-        let mut all: Vec<WallTime> = self.known.lock().values().filter_map(theirs).chain([own]).collect();
+        let mut all = self.walls();
+        let own = all[all.len() - 1];
         all.sort();
         let median = all[all.len() / 2];
         let is_off = all.len() >= 3 && own.duration_since(median).abs() > TOLERATED_WALL_ERROR;

@@ -27,7 +27,8 @@ pub(super) struct HostGuard {
     turns: Mutex<HashMap<PlacementId, Arc<Mutex<Memory>>>>,
     /// The watchdog's last sign of life that was read.
     sign_of_life: Mutex<Option<Moment>>,
-    _agent_lock: File,
+    /// `None` in `tenure run`, which writes only its own placement's record.
+    _agent_lock: Option<File>,
 }
 
 /// What this agent knows of a placement that its files cannot say.
@@ -53,13 +54,19 @@ fn pauses() -> impl Iterator<Item = Duration> {
 
 impl HostGuard {
     pub fn new(run_dir: RunDir, cgroup: Option<NodeCgroup>) -> io::Result<Self> {
-        Ok(Self {
-            _agent_lock: run_dir.lock_as_agent()?,
-            run_dir,
-            cgroup,
-            turns: Mutex::default(),
-            sign_of_life: Mutex::default(),
-        })
+        Ok(Self { _agent_lock: Some(run_dir.lock_as_agent()?), cgroup, ..Self::beside_the_agent(run_dir) })
+    }
+
+    /// For a placement that the agent has given its gate.
+    pub fn beside_the_agent(run_dir: RunDir) -> Self {
+        Self { _agent_lock: None, run_dir, cgroup: None, turns: Mutex::default(), sign_of_life: Mutex::default() }
+    }
+
+    /// Those of `tenure run` too.
+    pub fn all_placements(&self) -> BTreeSet<PlacementId> {
+        let lists = self.cgroup.iter().map(NodeCgroup::placements).chain([self.run_dir.placements()]);
+        let read = lists.filter_map(|list| list.inspect_err(|error| tracing::error!(%error, "cannot list gates")).ok());
+        read.flatten().collect()
     }
 
     /// Runs one change to a placement at a time. Only this agent's tasks take turns: never the watchdog.
@@ -207,9 +214,7 @@ impl Guard for HostGuard {
     }
 
     fn placements(&self) -> Vec<PlacementId> {
-        let lists = self.cgroup.iter().map(NodeCgroup::placements).chain([self.run_dir.placements()]);
-        let read = lists.filter_map(|list| list.inspect_err(|error| tracing::error!(%error, "cannot list gates")).ok());
-        read.flatten().collect::<BTreeSet<_>>().into_iter().collect()
+        self.all_placements().into_iter().filter(|id| !super::runs::is_run(*id)).collect()
     }
 
     fn armed(&self, id: PlacementId) -> Option<Armed> {

@@ -15,6 +15,7 @@ use tenure_watchdog::{NodeCgroup, RunDir, fingerprint};
 use super::docker::{DockerRuntime, Engine};
 use super::guard::HostGuard;
 use super::process::ProcessRuntime;
+use super::runs::{Runs, is_run};
 use super::supervisor::Supervisor;
 use super::{Guard, Runtime};
 
@@ -38,7 +39,7 @@ pub struct Neighbours {
 }
 
 impl Neighbours {
-    fn find() -> std::io::Result<Self> {
+    pub(super) fn find() -> std::io::Result<Self> {
         let docker_host = std::env::var("DOCKER_HOST").ok().filter(|host| !host.is_empty());
         Ok(Self {
             watchdog: std::env::current_exe()?.with_file_name("tenure-watchdog"),
@@ -50,6 +51,7 @@ impl Neighbours {
 pub struct Host {
     pub guard: Arc<dyn Guard>,
     pub runtimes: BTreeMap<RuntimeKind, Arc<dyn Runtime>>,
+    pub runs: Runs,
 }
 
 impl Host {
@@ -109,7 +111,7 @@ impl Host {
             supervisor.ensure().await?;
             tokio::spawn(supervisor.run_while_in_use(Arc::downgrade(&guard)));
         }
-        Ok(Self { guard, runtimes })
+        Ok(Self { runs: Runs::resume(&guard, !kinds.is_empty()), guard, runtimes })
     }
 }
 
@@ -160,9 +162,11 @@ fn usable_cgroup(
 async fn take_over(guard: &HostGuard, owner: &str) -> anyhow::Result<()> {
     let previous = guard.run_dir.owner()?;
     let stranger = previous.as_deref().filter(|previous| *previous != owner);
-    for id in guard.placements() {
+    for id in guard.all_placements() {
         let Some(stranger) = stranger else {
-            guard.secure(id)?;
+            if !is_run(id) {
+                guard.secure(id)?;
+            }
             continue;
         };
         tracing::warn!(placement = %id, node = stranger, "removing what another node left in the run directory");

@@ -8,10 +8,14 @@ mod host;
 mod output;
 mod probes;
 mod process;
+mod runs;
 mod seam;
 mod supervisor;
+mod wrapper;
 
 pub use host::{Host, HostOptions, Neighbours};
+pub use runs::Runs;
+pub use wrapper::{Ending, Wrapper};
 pub use seam::{Armed, CopySpec, Guard, GuardError, Output, OutputRequest, Runtime, RuntimeError};
 
 /// For each runtime. No start waits for a turn.

@@ -10,7 +10,7 @@ use clap::{Parser, Subcommand};
 use rustix::mm::{MlockAllFlags, mlockall};
 use rustix::process::{Resource, getrlimit, setpriority_process, setsid};
 use rustix::thread::{CapabilitySet, capabilities};
-use tenure_lease::PlacementId;
+use tenure_lease::{PlacementId, Token};
 
 use crate::log::Log;
 use crate::watch::Watch;
@@ -41,6 +41,14 @@ enum Helper {
     Enter { run_dir: PathBuf, placement: PlacementId },
     #[command(hide = true)]
     Probe { run_dir: PathBuf, placement: PlacementId },
+    #[command(hide = true)]
+    Wrapped {
+        run_dir: PathBuf,
+        placement: PlacementId,
+        token: u64,
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
 }
 
 /// The whole program. `args` begins with its name.
@@ -48,11 +56,16 @@ pub fn run(args: impl IntoIterator<Item = OsString>, killer: Killer) -> ExitCode
     let options = Options::parse_from(args);
     // Out of reach of the signals of the agent's terminal. This fails only for a process that leads its own
     // group, as one started by a shell or by systemd does.
-    let _ = setsid();
+    if !matches!(options.helper, Some(Helper::Wrapped { .. })) {
+        let _ = setsid();
+    }
     let outcome = match options.helper {
         Some(Helper::Keep { run_dir, placement }) => keeper::keep(&RunDir(run_dir), placement),
         Some(Helper::Enter { run_dir, placement }) => keeper::enter(&RunDir(run_dir).placement(placement)),
         Some(Helper::Probe { run_dir, placement }) => keeper::probe(&RunDir(run_dir).placement(placement)),
+        Some(Helper::Wrapped { run_dir, placement, token, command }) => {
+            return keeper::wrapped::become_the_command(&RunDir(run_dir).placement(placement), Token(token), &command);
+        }
         None => guard(&options, killer),
     };
     outcome.map_or_else(

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod events;
+mod leases;
 mod operation;
 mod policy;
 mod raft;
@@ -11,6 +12,7 @@ use utoipa::ToSchema;
 
 pub use cluster::*;
 pub use events::*;
+pub use leases::*;
 pub use operation::*;
 pub use policy::*;
 pub use raft::*;

@@ -224,7 +224,7 @@ pub struct TokenCheck {
     pub token: Token,
     /// No later holding had taken its place when the request was answered. Once false, it stays so.
     pub current: bool,
-    /// Null unless the token is current.
+    /// Null unless the token is a slot's, and current.
     pub slot: Option<Slot>,
     pub holder_node_id: Option<String>,
     /// The highest that the policy has given.

@@ -7,10 +7,13 @@ use crate::settings::did_you_mean;
 use crate::succession::Situation;
 use crate::{NodeRef, Slot};
 
+const NO_WORKLOAD: &str = "the policy has no workload: it only holds named leases";
+
 impl<'a> Situation<'a> {
     pub fn vet(&self, request: &Request) -> Result<Task, String> {
         match (request, self.state.operations().running()) {
             _ if self.state.is_deleting() => Err("the policy is being deleted".into()),
+            _ if !self.config.settings.has_workload() => Err(NO_WORKLOAD.into()),
             (Request::Stop, _) => Ok(Task::Stop),
             (_, Some(running)) => {
                 Err(format!("operation {} is under way, to {}; ask again when it is over", running.id, running.task))
@@ -31,6 +34,7 @@ impl<'a> Situation<'a> {
     /// The slot that an operator means.
     pub fn named_slot(&self, slot: Option<Slot>) -> Result<Slot, String> {
         match (slot, self.config.settings.replica_count()) {
+            (_, 0) => Err(NO_WORKLOAD.into()),
             (None, 1) => Ok(Slot(0)),
             (Some(slot), replicas) if usize::from(slot.0) < replicas => Ok(slot),
             (Some(slot), 1) => Err(format!("there is no slot {slot}; the policy has only slot 0")),

@@ -16,6 +16,7 @@ use crate::Span;
 pub use container::{Container, Limits, Login};
 pub use health::{Check, Endpoint, Health, HttpUrl};
 pub use units::{Cpus, Port, Protocol, Size};
+pub(crate) use validate::require;
 pub use validate::{
     Invalid, MAX_CANDIDATES, MAX_NAME_LENGTH, MAX_POLICY_BYTES, MAX_REPLICAS, check_name, closest, did_you_mean,
 };
@@ -88,7 +89,12 @@ impl Settings {
 
     /// Within its bounds even if the settings were never validated.
     pub fn replica_count(&self) -> usize {
-        self.replicas.clamp(1, MAX_REPLICAS) as usize
+        if self.has_workload() { self.replicas.clamp(1, MAX_REPLICAS) as usize } else { 0 }
+    }
+
+    /// A policy without one holds named leases instead.
+    pub fn has_workload(&self) -> bool {
+        self.container.is_some() || self.process.is_some()
     }
 
     pub fn workload(&self) -> Option<Workload> {

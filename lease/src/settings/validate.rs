@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::{Env, Process, Secret, Settings};
+use super::{Env, PartitionMode, Process, Secret, Settings};
+use crate::named::DEFAULT_POLICY;
 use crate::{Span, Timing};
 
 pub const MAX_NAME_LENGTH: usize = 63;
@@ -28,7 +29,7 @@ impl Invalid {
     }
 }
 
-pub(super) fn require(holds: bool, pointer: &str, message: impl FnOnce() -> String) -> Result<(), Invalid> {
+pub(crate) fn require(holds: bool, pointer: &str, message: impl FnOnce() -> String) -> Result<(), Invalid> {
     if holds { Ok(()) } else { Err(Invalid::at(pointer, message())) }
 }
 
@@ -63,10 +64,10 @@ pub fn did_you_mean<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -
 impl Settings {
     pub fn validate(&self) -> Result<(), Invalid> {
         check_name(&self.name).map_err(|message| Invalid::at("/name", message))?;
-        require((Timing::MIN_TTL..=Timing::MAX_TTL).contains(&self.lease_ttl.0), "/leaseTtl", || {
-            let (min, max) = (Span(Timing::MIN_TTL), Span(Timing::MAX_TTL));
-            format!("the lease ttl must be from {min} to {max}, not {}", self.lease_ttl)
+        require(self.name != DEFAULT_POLICY || !self.has_workload(), "/name", || {
+            format!("the policy {DEFAULT_POLICY:?} is for named leases; give the workload another name")
         })?;
+        Timing::check(self.lease_ttl.0).map_err(|message| Invalid::at("/leaseTtl", message))?;
         require(self.stop_grace.0 <= MAX_STOP_GRACE, "/stopGrace", || {
             format!("the stop grace may be at most {}, not {}", Span(MAX_STOP_GRACE), self.stop_grace)
         })?;
@@ -81,14 +82,29 @@ impl Settings {
             (Some(container), None) => container.validate(),
             (None, Some(process)) => process.validate(),
             (Some(_), Some(_)) => Err(Invalid::at("/process", "a policy runs a container or a process, not both")),
-            (None, None) => Err(Invalid::at("", "the policy has nothing to run: add a container or a process")),
+            (None, None) => self.validate_without_workload(),
         }?;
         self.health.as_ref().map_or(Ok(()), |health| health.validate(self.container.is_some()))?;
         self.validate_nodes()
     }
 
+    fn validate_without_workload(&self) -> Result<(), Invalid> {
+        let needless = [
+            ("/replicas", self.replicas != 1),
+            ("/partitionMode", self.partition_mode != PartitionMode::Strict),
+            ("/failbackAfter", self.failback_after.0.is_some()),
+            ("/health", self.health.is_some()),
+        ];
+        needless.into_iter().try_for_each(|(pointer, is_set)| {
+            require(!is_set, pointer, || "the policy has nothing to run: add a container or a process".into())
+        })?;
+        require(self.configured_witness().is_none() || !self.candidates.is_empty(), "/witness", || {
+            "without candidates the voters are chosen among all nodes, and there is no witness".into()
+        })
+    }
+
     fn validate_nodes(&self) -> Result<(), Invalid> {
-        require(!self.candidates.is_empty(), "/candidates", || {
+        require(!self.candidates.is_empty() || !self.has_workload(), "/candidates", || {
             "a workload needs candidates: the nodes that may run it, in takeover order".into()
         })?;
         require(self.candidates.len() <= MAX_CANDIDATES, "/candidates", || {

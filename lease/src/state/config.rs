@@ -101,6 +101,9 @@ impl PolicyState {
         if base != self.revision() {
             return Err(Rejection::Outdated);
         }
+        if old.as_ref().is_some_and(|old| old.settings.has_workload() != settings.has_workload()) {
+            return Err(Rejection::Impossible);
+        }
         let revision = base.next();
         let same = old.iter().chain(self.former_configs.values()).find(|known| known.runs_the_same_as(settings));
         let version = same.map_or(revision, |known| known.version);

@@ -3,7 +3,9 @@
 //! The state has no notion of *when* a lease ends. Each voter times that on its own clock, outside the log
 //! (see [`crate::Arrivals`]), and a `Grant` only takes effect if no renewal got in ahead of it.
 
+mod batches;
 mod config;
+pub(crate) mod lapse;
 mod operations;
 mod recovery;
 mod slots;
@@ -15,6 +17,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::audit::{Action, AuditLog, Details};
+use crate::named::Named;
 use crate::operation::Operations;
 use crate::{
     Command, Condition, EntryId, Fitness, NodeId, NodeRef, Outcome, Proposal, Rejection, Revision, Slot, Stamp, Token,
@@ -51,6 +54,9 @@ pub struct PolicyState {
     /// Who last changed the settings that the voters follow from, until they have.
     #[serde(default)]
     voters_asked_by: Option<String>,
+    /// Shared, so that a copy of the state made to try a change out costs little.
+    #[serde(default)]
+    named: Arc<Named>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,7 +77,7 @@ impl PolicyState {
 
     /// Deleted, with no copy that may still run. Nothing can change that any more.
     pub fn is_finished(&self) -> bool {
-        self.deleting && self.leases().next().is_none() && self.strays.is_empty()
+        self.deleting && self.leases().next().is_none() && self.strays.is_empty() && self.named.keys() == 0
     }
 
     pub fn operations(&self) -> &Operations {
@@ -112,7 +118,12 @@ impl PolicyState {
                 self.restore(at, seed, *former, *token_floor, lost, actor)?;
             }
             Command::Embargo => self.embargoed |= self.config.is_none(),
-            Command::Reopen => self.embargoed = false,
+            Command::Reopen if self.embargoed => {
+                self.embargoed = false;
+                Arc::make_mut(&mut self.named).use_windows_begun_by(at);
+            }
+            Command::Reopen => {}
+            Command::Named(batch) => _ = self.apply_batch(entry, at, batch),
             Command::Delete { base: Some(base), .. } if *base != self.revision() => return Err(Rejection::Outdated),
             Command::Delete { actor, .. } => {
                 if !std::mem::replace(&mut self.deleting, true) {
@@ -153,7 +164,7 @@ impl PolicyState {
     /// All that a replay of later entries needs, which is far less than a snapshot.
     #[must_use]
     pub fn checkpoint(&self) -> Self {
-        Self { events: self.events.last_only(), ..self.clone() }
+        Self { events: self.events.last_only(), named: Arc::default(), ..self.clone() }
     }
 
     fn record(&mut self, at: WallTime, action: Action, actor: Option<&str>, details: Details) {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::PolicyState;
+use super::lapse::{issue_token, require_unchanged};
 use crate::audit::{Action, Details, EndReason, TakeoverSource};
 use crate::{
     Command, EntryId, NodeId, NodeRef, Proposal, Rejection, Release, Renewal, Revision, Slot, Stamp, Timing, Token,
@@ -122,7 +123,8 @@ impl PolicyState {
 
     /// True if this renewal changes nothing but the slot's timer, so that nobody needs waking for it.
     pub fn is_routine(&self, command: &Command) -> bool {
-        let Command::Renew { node, renewal } = command else { return false };
+        // The leader wakes those who wait for a named lease or a message.
+        let Command::Renew { node, renewal } = command else { return command.is_named() && !self.deleting };
         let claim = self.lease_of(node.id).and_then(|(_, lease)| lease.claim);
         claim.is_some_and(|claim| (claim.ttl, claim.unfenced) == (renewal.ttl, renewal.unfenced))
     }
@@ -150,17 +152,14 @@ impl PolicyState {
             return Err(Rejection::Impossible);
         }
         self.expire(entry, slot, after)?;
-        let token = self.last_token.next();
+        let token = issue_token(&mut self.last_token);
         self.slot_mut(slot)?.lease = Some(Lease { node: to.clone(), token, granted_at: at, is_doubtful, claim: None });
-        self.last_token = token;
         Ok(())
     }
 
     pub(super) fn expire(&mut self, entry: EntryId, slot: Slot, after: EntryId) -> Result<(), Rejection> {
         let state = self.slot_mut(slot)?;
-        if after != state.changed {
-            return Err(Rejection::Outdated);
-        }
+        require_unchanged(state.changed, after)?;
         if let Some(lease) = state.vacate(entry, EndReason::LeaseExpired).filter(Lease::is_unfenced) {
             self.strays.insert(lease.node.id, (slot, lease));
         }

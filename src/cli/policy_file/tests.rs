@@ -115,7 +115,7 @@ fn each_mistake_is_named_with_its_line() {
         ("[container]\nuser = \"x\"".into(), "job.toml:3: container: missing field `image`"),
         (format!("image = \"x\"\n{run}"), "job.toml:3: image belongs under [container]"),
         ("container = [\"x\"]".into(), "job.toml:3: container: this must be a table: [container]"),
-        (String::new(), "job.toml: the policy has nothing to run"),
+        ("replicas = 2".into(), "job.toml:3: replicas: the policy has nothing to run"),
     ] {
         let error = parse(&format!("{HEAD}{rest}")).unwrap_err();
         assert!(error.starts_with(complaint), "{error}");

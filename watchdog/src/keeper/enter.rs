@@ -19,7 +19,7 @@ use tenure_lease::Token;
 
 use super::{RUN, Run};
 use crate::process::Identity;
-use crate::{Placement, at, files};
+use crate::{Gate, Placement, at, files};
 
 /// The whole answer, on stdout, when a copy runs. Anything else says why none does.
 pub const STARTED: &str = "started\n";
@@ -63,14 +63,13 @@ fn become_the_copy(placement: &Placement, answer: &mut File) -> io::Result<()> {
     // Without its keeper, the copy would have nowhere to write and nobody to see it exit.
     set_parent_process_death_signal(Some(Signal::KILL))?;
     let launch: Launch = serde_json::from_reader(io::stdin().lock())?;
-    let ended = || io::Error::other(format!("token {} ended before the copy could start", launch.token));
     let gate = placement.gate()?;
 
     // Held until the exec, so that of two starts the second finds the first inside.
     let turn = files::open_private(&placement.file("enter.lock"))?;
     turn.lock()?;
     loop {
-        placement.admitted(launch.token)?.ok_or_else(ended)?;
+        require_admitted(placement, launch.token)?;
         if !gate.is_occupied()? {
             break;
         }
@@ -80,11 +79,7 @@ fn become_the_copy(placement: &Placement, answer: &mut File) -> io::Result<()> {
         placement.clear_leftovers(&gate)?;
         std::thread::sleep(Duration::from_millis(5));
     }
-    let (main, _) = Identity::of(getpid().as_raw_pid())?.ok_or_else(|| io::Error::other("/proc is not readable"))?;
-    placement.store(RUN, &Run { token: launch.token, main })?;
-    placement.forget_termination()?;
-    gate.join()?;
-    placement.admitted(launch.token)?.ok_or_else(ended)?;
+    step_in(placement, &gate, launch.token)?;
 
     if let Some(account) = &launch.account {
         assume(account)?;
@@ -95,6 +90,20 @@ fn become_the_copy(placement: &Placement, answer: &mut File) -> io::Result<()> {
         return Err(io::Error::other("the copy's keeper has died"));
     }
     execute(&launch, answer)
+}
+
+fn require_admitted(placement: &Placement, token: Token) -> io::Result<()> {
+    let ended = || io::Error::other(format!("token {token} ended before the copy could start"));
+    placement.admitted(token)?.map(drop).ok_or_else(ended)
+}
+
+/// Makes the calling process the placement's main one.
+pub(super) fn step_in(placement: &Placement, gate: &Gate, token: Token) -> io::Result<()> {
+    let (main, _) = Identity::of(getpid().as_raw_pid())?.ok_or_else(|| io::Error::other("/proc is not readable"))?;
+    placement.store(RUN, &Run { token, main })?;
+    placement.forget_termination()?;
+    gate.join()?;
+    require_admitted(placement, token)
 }
 
 pub(super) fn assume(account: &Account) -> io::Result<()> {

@@ -6,6 +6,7 @@
 mod enter;
 mod output;
 mod probe;
+pub mod wrapped;
 
 use std::fs::File;
 use std::io::{self, PipeReader, Read, Write};
