@@ -20,10 +20,7 @@ fn names<'a>(nodes: impl IntoIterator<Item = &'a NodeRef>) -> Vec<String> {
 
 fn witness(voters: &[NodeRef], candidates: &[NodeRef], warning: Option<WitnessWarning>) -> Witness {
     let is_witness = |voter: &&NodeRef| !candidates.is_empty() && !candidates.contains(voter);
-    Witness {
-        node_id: voters.iter().find(is_witness).map(|voter| voter.name.clone()),
-        warning,
-    }
+    Witness { node_id: voters.iter().find(is_witness).map(|voter| voter.name.clone()), warning }
 }
 
 fn too_few_voters(voters: &[NodeRef]) -> Option<String> {
@@ -71,8 +68,7 @@ impl Agent {
             let (_, choice) = self.choose_voters(&config.settings, &config.candidates, &voters);
             let leavers = state.leases().map(|(_, lease)| &lease.node).filter(|node| !config.is_candidate(node.id));
             let candidates = config.candidates.iter().filter(|_| config.settings.has_workload());
-            let placements: Vec<_> =
-                candidates.chain(leavers).map(|node| placement(situation, node)).collect();
+            let placements: Vec<_> = candidates.chain(leavers).map(|node| placement(situation, node)).collect();
             Policy {
                 settings: config.settings.redacted(),
                 group_id: policy.id.0,

@@ -133,5 +133,9 @@ async fn get_lease(api: State, Named((name, key)): PolicyAndKey, Params(read): P
 async fn reserve_run(api: State) -> Reply<RunPlace> {
     let me = api.agent.me();
     let (run_dir, id) = api.runs.reserve(me.id).map_err(AdminError::Conflict)?;
-    Ok(Json(RunPlace { node_id: me.name.clone(), run_dir: run_dir.display().to_string(), placement_id: id.to_string() }))
+    Ok(Json(RunPlace {
+        node_id: me.name.clone(),
+        run_dir: run_dir.display().to_string(),
+        placement_id: id.to_string(),
+    }))
 }

@@ -105,7 +105,13 @@ async fn read(client: &Client, policy: &str, mut after: Option<u64>, follow: boo
 
 fn describe(bus: &Bus) -> String {
     let row = |member: &BusMember| {
-        let role = if member.leader { "leader" } else if member.voter { "voter" } else { "follower" };
+        let role = if member.leader {
+            "leader"
+        } else if member.voter {
+            "voter"
+        } else {
+            "follower"
+        };
         [member.node_id.clone(), role.into(), if member.online { "online" } else { "offline" }.into()]
     };
     let members = table(["MEMBER", "ROLE", "STATE"], bus.members.iter().map(row));

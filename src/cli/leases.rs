@@ -49,7 +49,9 @@ impl Command {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         match self {
             Self::List { policy: InPolicy { policy }, json: as_json } => {
-                let page = async |after: Option<&str>| fresh_or_stale(async |it| client.leases(&policy, after, it).await).await;
+                let page = async |after: Option<&str>| {
+                    fresh_or_stale(async |it| client.leases(&policy, after, it).await).await
+                };
                 let mut list = page(None).await?;
                 while let Some(after) = list.next.take() {
                     let more = page(Some(&after)).await?;
@@ -65,7 +67,8 @@ impl Command {
                 if as_json { json(&lease) } else { say(describe(&[lease])) }
             }
             Self::Break { key, policy: InPolicy { policy }, only } => {
-                let (mut lease, mut waiting) = (client.break_lease(&policy, &key, only.map(Token)).await?, Waiting::new());
+                let (mut lease, mut waiting) =
+                    (client.break_lease(&policy, &key, only.map(Token)).await?, Waiting::new());
                 while let Some(holder) = lease.holders.iter().find(|holder| holder.broken) {
                     waiting.pause(&format!("waiting up to {} for {} to let go", holder.ttl, holder.holder)).await;
                     lease = waiting.outlast(client.lease(&policy, &key, Read::Linearizable).await)?.unwrap_or(lease);

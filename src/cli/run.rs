@@ -98,7 +98,9 @@ async fn hold_and_run(data_dir: &Path, options: &Options) -> anyhow::Result<i32>
     let place = client.reserve_run().await?;
     let wrapper = Wrapper::open(&place)?;
     let wanted = Wanted {
-        holder: Some(format!("pid {} on {}", std::process::id(), place.node_id).chars().take(MAX_NAME_LENGTH).collect()),
+        holder: Some(
+            format!("pid {} on {}", std::process::id(), place.node_id).chars().take(MAX_NAME_LENGTH).collect(),
+        ),
         ttl: options.ttl.map(|ttl| ttl.0),
         wait: if options.no_wait { Some(Duration::ZERO) } else { options.wait.map(|wait| wait.0) },
         limit: Some(options.limit),

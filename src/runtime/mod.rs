@@ -15,8 +15,8 @@ mod wrapper;
 
 pub use host::{Host, HostOptions, Neighbours};
 pub use runs::Runs;
-pub use wrapper::{Ending, Wrapper};
 pub use seam::{Armed, CopySpec, Guard, GuardError, Output, OutputRequest, Runtime, RuntimeError};
+pub use wrapper::{Ending, Wrapper};
 
 /// For each runtime. No start waits for a turn.
 const PREPARES_AT_ONCE: usize = 4;

@@ -74,12 +74,12 @@ impl Running {
     }
 
     /// Stays this process's own until it has been waited for.
-    pub(super) fn pid(&self) -> Pid {
+    pub fn pid(&self) -> Pid {
         Pid::from_child(&self.0)
     }
 
     #[track_caller]
-    pub(super) fn signal(&mut self, signal: Signal) {
+    pub fn signal(&mut self, signal: Signal) {
         assert!(!self.has_ended(), "the process to signal has already ended");
         kill_process(self.pid(), signal).expect("a child can be signalled");
         if signal == Signal::STOP {
@@ -91,7 +91,7 @@ impl Running {
         self.0.try_wait().expect("a child can be waited for").is_some()
     }
 
-    pub(super) fn wait_patiently(&mut self) -> Option<ExitStatus> {
+    pub fn wait_patiently(&mut self) -> Option<ExitStatus> {
         poll(|| self.0.try_wait().expect("a child can be waited for"))
     }
 

@@ -145,7 +145,11 @@ impl Named {
         let hold = &mut line.holds[position];
         if let Some(ahead) = position.checked_sub(line.limit as usize) {
             hold.changed = granting.index;
-            return if acquire.waits { Ok(Done::Waiting(ahead, hold.timing().max(granting.timing))) } else { Err(Refusal::Held) };
+            return if acquire.waits {
+                Ok(Done::Waiting(ahead, hold.timing().max(granting.timing)))
+            } else {
+                Err(Refusal::Held)
+            };
         }
         let token = issue_token(granting.last_token);
         (hold.stage, hold.since_millis, hold.window) = (Stage::Held(token), granting.at.as_millisecond(), window);

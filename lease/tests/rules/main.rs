@@ -5,6 +5,7 @@ mod env_file;
 mod fixture;
 mod health;
 mod holding;
+mod named;
 mod operations;
 mod settings;
 mod state;

@@ -59,7 +59,8 @@ impl Desk {
             }
         });
         let mut bell = self.bells.lock().entry(key.clone()).or_default().subscribe();
-        let rung = async { while !policy.state.read(|state| is_over(state.named())) && bell.changed().await.is_ok() {} };
+        let rung =
+            async { while !policy.state.read(|state| is_over(state.named())) && bell.changed().await.is_ok() {} };
         tokio::select! { biased; () = self.queue.closed() => {} _ = tokio::time::timeout(limit, rung) => {} }
     }
 

@@ -8,14 +8,16 @@ use std::time::Duration;
 use tenure_client::types::{
     AcquireRequest, Bus, LeaseGrant, LeaseList, MessagePage, NamedLease, PublishRequest, Published, ReleaseRequest,
 };
-use tenure_lease::named::{Acquire, Clocks, DEFAULT_POLICY, Done, Key, Op, Publication, Refusal, Ticket, Which, Window};
+use tenure_lease::named::{
+    Acquire, Clocks, DEFAULT_POLICY, Done, Key, Op, Publication, Refusal, Ticket, Which, Window,
+};
 use tenure_lease::settings::{Invalid, MAX_NAME_LENGTH, Settings, check_name};
 use tenure_lease::{Command, Revision, Span, Token};
 use tenure_watchdog::fingerprint;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::admin::WRITE_PATIENCE;
-use super::question::Query;
+use super::question::{Query, pick};
 use super::route::Reach;
 use super::{AdminError, Agent, Answer, Question};
 use crate::catalog::Catalog;
@@ -44,7 +46,9 @@ impl Agent {
         let id = match id {
             None => format!("\0{} {}", self.me().id, self.node.peers.stamp()),
             Some(id) if (1..=MAX_NAME_LENGTH).contains(&id.len()) && !id.contains('\0') => id.to_owned(),
-            Some(_) => return Err(Invalid::at("/id", format!("an id has from 1 to {MAX_NAME_LENGTH} bytes, and no NUL"))),
+            Some(_) => {
+                return Err(Invalid::at("/id", format!("an id has from 1 to {MAX_NAME_LENGTH} bytes, and no NUL")));
+            }
         };
         Ok(Ticket(fingerprint(&[scope.as_bytes(), id.as_bytes()])))
     }
@@ -113,7 +117,8 @@ impl Agent {
         let AcquireRequest { id, holder, ttl, wait, limit, once_per } = request;
         let (key, ticket, until) = (Key::from(key), self.ticket(key, id.as_deref())?, end_of_wait(wait)?);
         let holder = holder.unwrap_or_else(|| actor.chars().take(MAX_NAME_LENGTH).collect()).into();
-        let (ttl, once_per, waits) = (ttl.map(|it| it.0), once_per.map(|it| it.0), wait.is_some_and(|it| !it.0.is_zero()));
+        let (ttl, once_per, waits) =
+            (ttl.map(|it| it.0), once_per.map(|it| it.0), wait.is_some_and(|it| !it.0.is_zero()));
         let acquire = Acquire { ticket, holder, ttl, limit: limit.unwrap_or(1), waits, once_per };
         let op = Op::Acquire(key.clone(), Box::new(acquire));
         if let Some(period) = once_per {
@@ -145,7 +150,11 @@ impl Agent {
         let which = match request {
             ReleaseRequest { token: Some(token), id: None } => Which::Token(token),
             ReleaseRequest { token: None, id: Some(id) } => Which::Ticket(self.ticket(key, Some(&id))?),
-            _ => return Err(Invalid::at("", "give either the lease's token, or the id that it was asked for with").into()),
+            _ => {
+                return Err(
+                    Invalid::at("", "give either the lease's token, or the id that it was asked for with").into()
+                );
+            }
         };
         self.perform(name, Op::Release(key.into(), which)).await.map(drop)
     }
@@ -159,7 +168,8 @@ impl Agent {
         actor: &str,
     ) -> Result<NamedLease, AdminError> {
         let holders = self.named_lease(name, key, false).await?.holders;
-        let tokens: Vec<_> = holders.iter().map(|it| it.token).filter(|it| only.is_none_or(|only| only == *it)).collect();
+        let tokens: Vec<_> =
+            holders.iter().map(|it| it.token).filter(|it| only.is_none_or(|only| only == *it)).collect();
         if tokens.is_empty() {
             let with = only.map(|token| format!(" with token {token}")).unwrap_or_default();
             return Err(AdminError::Conflict(format!("nobody holds lease {key}{with}")));
@@ -178,7 +188,13 @@ impl Agent {
         }
     }
 
-    async fn look<T>(&self, name: &str, look: Look, stale: bool, pick: fn(Sight) -> Option<T>) -> Result<T, AdminError> {
+    async fn look<T>(
+        &self,
+        name: &str,
+        look: Look,
+        stale: bool,
+        pick: fn(Sight) -> Option<T>,
+    ) -> Result<T, AdminError> {
         if !stale {
             self.provide_default(name).await?;
         }
@@ -187,7 +203,8 @@ impl Agent {
 
     pub async fn named_lease(&self, name: &str, key: &str, stale: bool) -> Result<NamedLease, AdminError> {
         check_name(key).map_err(|message| Invalid::at("", message))?;
-        self.look(name, Look::Lease(key.into()), stale, |it| if let Sight::Lease(it) = it { Some(it) } else { None }).await
+        self.look(name, Look::Lease(key.into()), stale, |it| if let Sight::Lease(it) = it { Some(it) } else { None })
+            .await
     }
 
     pub async fn named_leases(&self, name: &str, after: Option<String>, stale: bool) -> Result<LeaseList, AdminError> {

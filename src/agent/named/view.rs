@@ -70,7 +70,8 @@ impl Agent {
             }),
             Look::Bus => {
                 let status = instance.status(stale);
-                let is_online = |name| self.read_catalog(|it| it.node_named(name)).is_some_and(|it| self.is_online(it.id));
+                let is_online =
+                    |name| self.read_catalog(|it| it.node_named(name)).is_some_and(|it| self.is_online(it.id));
                 let members = status.members.iter().map(|member| BusMember {
                     node_id: member.node_id.clone(),
                     voter: member.voter,

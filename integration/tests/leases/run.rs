@@ -1,0 +1,110 @@
+//! Three hosts run the same `tenure run` line, and one command runs.
+
+use std::time::Duration;
+
+use tenure_integration::bed::{Bed, Host, KEY, Running, Signal};
+use tenure_integration::judge::Run;
+
+const TTL: Duration = Duration::from_secs(3);
+const STUBBORN: [&str; 2] = ["--ignore-sigterm", "--detach-child"];
+const LOST: Option<i32> = Some(124);
+
+fn cluster() -> Bed {
+    Bed::lease_cluster(&["a", "b", "c"], "3s")
+}
+
+/// The leader, and then the others.
+fn by_role(bed: &Bed) -> [&Host; 3] {
+    let leader = bed.lease_leader(bed.host("a"));
+    let mut hosts = bed.hosts::<3>().each_ref();
+    hosts.sort_by_key(|host| host.name() != leader.name());
+    hosts
+}
+
+#[track_caller]
+fn next_runs_on(bed: &Bed, index: usize, host: &Host) -> Run {
+    let run = bed.await_run(index);
+    assert_eq!(run.node, host.name(), "the first in line should be next");
+    run
+}
+
+#[test]
+fn one_command_runs_through_deaths_and_partitions() {
+    let bed = cluster();
+    let [leader, second, third] = by_role(&bed);
+    let [_dead, mut cut_off, _third]: [Running; 3] = [leader, second, third].map(|host| bed.contend(host, &STUBBORN));
+    next_runs_on(&bed, 0, leader);
+
+    leader.power_off();
+    next_runs_on(&bed, 1, second);
+    leader.boot();
+    let _first = bed.contend(leader, &STUBBORN);
+
+    bed.isolate(second);
+    let run = next_runs_on(&bed, 2, third);
+    assert_eq!(cut_off.wait_patiently().unwrap().code(), LOST);
+    bed.heal();
+
+    bed.cut(third, bed.host(leader.name()));
+    bed.assert_runs_on_for(&run, 2 * TTL);
+    bed.assert_never_two();
+}
+
+#[test]
+fn a_command_outlives_the_leader_and_a_restart_of_its_own_agent() {
+    let bed = Bed::lease_cluster(&["a", "b", "c"], "5s");
+    let [leader, holder, waiter] = by_role(&bed);
+    let _wrappers = [holder, waiter].map(|host| bed.contend(host, &[]));
+    let run = next_runs_on(&bed, 0, holder);
+
+    holder.end_agent_with(Signal::TERM);
+    holder.start_agent_again();
+    bed.assert_runs_on_for(&run, TTL);
+    leader.power_off();
+    bed.assert_runs_on_for(&run, 2 * TTL);
+    assert_eq!(waiter.line(KEY).len(), 2);
+}
+
+#[test]
+fn a_wrapper_that_is_killed_or_stopped_leaves_nothing_running_past_its_lease() {
+    let bed = cluster();
+    let [a, b, c] = bed.hosts();
+    let [killed, mut stopped, _last] = [a, b, c].map(|host| bed.contend(host, &STUBBORN));
+
+    // With the agent stopped as well, the watchdog is on its own.
+    next_runs_on(&bed, 0, a);
+    a.signal_agent(Signal::STOP);
+    killed.end_with(Signal::KILL);
+    next_runs_on(&bed, 1, b);
+    a.signal_agent(Signal::CONT);
+
+    // And here the agent is.
+    b.signal_watchdog(Signal::STOP);
+    stopped.signal(Signal::STOP);
+    next_runs_on(&bed, 2, c);
+    bed.assert_never_two();
+
+    stopped.signal(Signal::CONT);
+    b.signal_watchdog(Signal::CONT);
+    assert_eq!(stopped.wait_patiently().unwrap().code(), LOST);
+    [a, b].into_iter().for_each(crate::wrapper::await_tidy);
+}
+
+#[test]
+fn a_broken_lease_stops_its_command_before_the_next_starts() {
+    let bed = cluster();
+    let [a, b, c] = bed.hosts();
+    let [mut broken, _next] = [a, b].map(|host| bed.contend(host, &STUBBORN));
+    let old = next_runs_on(&bed, 0, a);
+    let is_current = || c.api(&format!("policies/default/tokens/{}", old.token.unwrap()))["current"].clone();
+    assert_eq!(is_current(), true);
+
+    c.tenure(&["lease", "break", KEY]).succeeds();
+
+    assert_eq!(is_current(), false);
+    next_runs_on(&bed, 1, b);
+    assert_eq!(broken.wait_patiently().unwrap().code(), LOST);
+    let events = c.tenure(&["events", "default"]).succeeds();
+    assert!(events.contains("lease_broken") && events.contains("uid 0 on c"), "{events}");
+    bed.assert_never_two();
+}
