@@ -39,7 +39,7 @@ lint: deps
 	shellcheck .ci/run scripts/*
 	scripts/mutants --check
 
-bench: ARGS ?= peers calm witness breakdown handoff busy
+bench: ARGS ?= peers calm witness breakdown handoff busy leases turnover
 bench: test-deps
 	scripts/install bench
 	$(DIST) --bin bench

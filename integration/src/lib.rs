@@ -3,3 +3,4 @@
 pub mod bed;
 pub mod judge;
 pub mod sim;
+pub mod usage;

@@ -37,7 +37,8 @@ fn one_command_runs_through_deaths_and_partitions() {
 
     leader.power_off();
     next_runs_on(&bed, 1, second);
-    leader.boot();
+    leader.power_on();
+    leader.start_agent_again();
     let _first = bed.contend(leader, &STUBBORN);
 
     bed.isolate(second);
@@ -45,7 +46,7 @@ fn one_command_runs_through_deaths_and_partitions() {
     assert_eq!(cut_off.wait_patiently().unwrap().code(), LOST);
     bed.heal();
 
-    bed.cut(third, bed.host(leader.name()));
+    bed.cut(third, leader);
     bed.assert_runs_on_for(&run, 2 * TTL);
     bed.assert_never_two();
 }

@@ -39,7 +39,8 @@ fn the_command_gets_what_the_wrapper_got_and_the_wrapper_ends_as_it_does() {
     let typing = r#"(while [ ! -e ready ]; do sleep 0.1; done; printf '\003'; sleep 2) | script -qec "$0" /dev/null"#;
     let counting =
         r#"test -t 0 && : </dev/tty && trap "echo caught" INT && touch ready; for _ in $(seq 10); do sleep 0.1; done"#;
-    let line = format!("exec {} run job -- sh -c '{counting}'", built_program("tenure").display());
+    let line =
+        format!("exec env --default-signal=INT {} run job -- sh -c '{counting}'", built_program("tenure").display());
     let said =
         Outcome::of(a.command("sh").args(["-c", &format!("cd \"$1\"; {typing}"), &line]).arg(a.dir())).succeeds();
     assert_eq!(said.matches("caught").count(), 1, "{said}");

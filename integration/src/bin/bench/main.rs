@@ -5,6 +5,7 @@ mod calm;
 mod chart;
 mod fault;
 mod handoff;
+mod leases;
 mod load;
 mod page;
 mod report;
@@ -60,6 +61,10 @@ enum Part {
     Handoff,
     /// No faults, with every core and the disk kept busy.
     Busy,
+    /// Named leases beside etcd: rate, latency and cost.
+    Leases,
+    /// A waiter's start, and 100,000 leases that run out at once.
+    Turnover,
 }
 
 fn watchable(text: &str) -> anyhow::Result<Duration> {
@@ -72,7 +77,7 @@ fn main() -> anyhow::Result<ExitCode> {
     let options = Options::parse();
     let chosen = Part::value_variants().iter().copied().filter(|part| options.parts.contains(part));
     let (alone, together): (Vec<Part>, Vec<Part>) =
-        chosen.partition(|part| matches!(part, Part::Breakdown | Part::Handoff | Part::Busy));
+        chosen.partition(|part| !matches!(part, Part::Peers | Part::Calm | Part::Witness));
     if let Some(page) = &options.page {
         // Before the run, and not ten minutes into it.
         options.parts.iter().try_for_each(|part| part.spliced_into(page, "").map(drop))?;
@@ -104,6 +109,8 @@ impl Part {
             Self::Witness => calm::with_a_far_witness(options.watch_for, most_trials),
             Self::Breakdown => breakdown::measure(most_trials),
             Self::Handoff => handoff::measure(most_trials),
+            Self::Leases => leases::compare(most_trials)?,
+            Self::Turnover => leases::upsets::measure(most_trials),
             Self::Busy => calm::on_a_busy_machine(options.watch_for),
         };
         eprintln!("{} took {} s", self.name(), began.elapsed().as_secs());

@@ -1,7 +1,6 @@
 //! Measures what policies cost as they and their voters grow in number, and how a full node restarts, dies and is drained.
 
 mod fleet;
-mod usage;
 
 use std::process::ExitCode;
 use std::thread::sleep;
@@ -10,6 +9,7 @@ use std::time::{Duration, Instant};
 use clap::Parser;
 use fleet::Fleet;
 use tenure_integration::bed::{Signal, built_program, wait_until};
+use tenure_integration::usage;
 use tenure_lease::audit::Action;
 use tenure_lease::{Span, Timing, WallTime};
 

@@ -27,6 +27,19 @@ pub fn tuned() -> System {
     etcd.system("etcdctl lock, tuned", Class::Tuned, Pace::in_seconds(1., 30., 8.))
 }
 
+/// One member of a cluster of all the bed's hosts.
+pub fn server(bed: &Bed, host: &Host, scheme: &str, client_address: &str) -> Command {
+    let url = |host: &Host| format!("{scheme}://{}:2380", host.ip());
+    let members: Vec<_> = bed.all_hosts().iter().map(|host| format!("{}={}", host.name(), url(host))).collect();
+    let clients = format!("{scheme}://{client_address}");
+    let mut etcd = peer::command(host, "etcd");
+    etcd.args(["--name", host.name(), "--initial-cluster", &members.join(",")]);
+    etcd.args(["--listen-peer-urls", &url(host), "--initial-advertise-peer-urls", &url(host)]);
+    etcd.args(["--listen-client-urls", &clients, "--advertise-client-urls", &clients]);
+    etcd.arg("--data-dir").arg(host.data_dir());
+    etcd
+}
+
 impl Etcd {
     fn system(self, name: &'static str, class: Class, pace: Pace) -> System {
         let settings = self.lock_flags.iter().chain(self.server_flags).map(ToString::to_string).collect();
@@ -39,14 +52,8 @@ impl Peer for Etcd {
     const SUPERVISOR: [&str; 2] = ["etcdctl", "lock"];
 
     fn server(self, bed: &Bed, host: &Host) -> Command {
-        let url = |host: &Host| format!("http://{}:2380", host.ip());
-        let members: Vec<_> = bed.all_hosts().iter().map(|host| format!("{}={}", host.name(), url(host))).collect();
-        let clients = format!("http://127.0.0.1:{PORT}");
-        let mut etcd = peer::command(host, "etcd");
-        etcd.args(["--name", host.name(), "--initial-cluster", &members.join(",")]);
-        etcd.args(["--listen-peer-urls", &url(host), "--initial-advertise-peer-urls", &url(host)]);
-        etcd.args(["--listen-client-urls", &clients, "--advertise-client-urls", &clients]);
-        etcd.arg("--data-dir").arg(host.data_dir()).args(self.server_flags);
+        let mut etcd = server(bed, host, "http", &format!("127.0.0.1:{PORT}"));
+        etcd.args(self.server_flags);
         etcd
     }
 

@@ -3,7 +3,7 @@
 pub mod consul;
 pub mod etcd;
 pub mod nomad;
-mod peer;
+pub mod peer;
 pub mod tenure;
 
 use std::time::Duration;

@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use procfs::process::Process;
 use rustix::process::Pid;
-use tenure_integration::bed::Host;
+
+use crate::bed::Host;
 
 pub struct Usage {
     /// Of agent and watchdog together.
@@ -29,20 +30,26 @@ fn resident(process: &Process) -> f64 {
 }
 
 pub fn measure<'a>(hosts: impl Iterator<Item = &'a Host>, span: Duration) -> Vec<Usage> {
-    let nodes: Vec<_> = hosts.map(|host| [host.agent_pid(), host.watchdog_pid()].map(process)).collect();
+    measure_processes(&hosts.map(|host| vec![host.agent_pid(), host.watchdog_pid()]).collect::<Vec<_>>(), span)
+}
+
+/// Each node is its server, and then its watchdog if it has one.
+pub fn measure_processes(nodes: &[Vec<Pid>], span: Duration) -> Vec<Usage> {
+    let nodes: Vec<Vec<_>> = nodes.iter().map(|pids| pids.iter().copied().map(process).collect()).collect();
+    let cpu_times = |node: &Vec<Process>| node.iter().map(cpu_time).collect::<Vec<_>>();
     let mut usage: Vec<_> =
         nodes.iter().map(|_| Usage { cores: 0.0, agent_memory: 0.0, watchdog_memory: 0.0 }).collect();
-    let mut before: Vec<_> = nodes.iter().map(|node| node.each_ref().map(cpu_time)).collect();
+    let mut before: Vec<_> = nodes.iter().map(cpu_times).collect();
     let began = Instant::now();
     while began.elapsed() < span {
         std::thread::sleep(Duration::from_secs(1));
         for ((node, usage), before) in nodes.iter().zip(&mut usage).zip(&mut before) {
             // A thread that ends takes its time with it, so only gains count.
-            let earlier = std::mem::replace(before, node.each_ref().map(cpu_time));
+            let earlier = std::mem::replace(before, cpu_times(node));
             usage.cores +=
                 before.iter().zip(earlier).map(|(now, then)| now.saturating_sub(then).as_secs_f64()).sum::<f64>();
             usage.agent_memory = usage.agent_memory.max(resident(&node[0]));
-            usage.watchdog_memory = usage.watchdog_memory.max(resident(&node[1]));
+            usage.watchdog_memory = usage.watchdog_memory.max(node.get(1).map_or(0.0, resident));
         }
     }
     usage.iter_mut().for_each(|usage| usage.cores /= began.elapsed().as_secs_f64());
