@@ -36,7 +36,9 @@ lint: deps
 	env rustfmt --edition 2024 --check integration/workload/main.rs
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	$(CARGO) check --locked --workspace
-	shellcheck .ci/run scripts/*
+	shellcheck .ci/run scripts/* examples/leases/*.sh
+	flake8 --max-line-length=120 examples/leases
+	mypy --strict --cache-dir=/dev/null examples/leases
 	scripts/mutants --check
 
 bench: ARGS ?= peers calm witness breakdown handoff busy leases turnover

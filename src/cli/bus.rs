@@ -83,13 +83,15 @@ async fn read(client: &Client, policy: &str, mut after: Option<u64>, follow: boo
         let page = match fresh_or_stale(async |read| client.messages(policy, after, wait, read).await).await {
             Err(error) if error.is("cursor_too_old") && group.is_some() => {
                 after = None;
-                return Ok(note(error));
+                note(error);
+                return Ok(());
             }
             page => page?,
         };
         if group.replace(page.group_id).is_some_and(|former| former != page.group_id) {
             after = None;
-            return Ok(note(format_args!("policy {policy} was made again, and its messages have started over")));
+            note(format_args!("policy {policy} was made again, and its messages have started over"));
+            return Ok(());
         }
         note_if_stale(page.stale);
         after = after.max(Some(page.cursor));

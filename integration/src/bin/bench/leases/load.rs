@@ -28,6 +28,7 @@ impl Server {
     pub async fn connect(&self, protocol: &str) -> TlsStream<TcpStream> {
         let mut roots = rustls::RootCertStore::empty();
         roots.add(self.authority.clone()).expect("it is a certificate");
+        #[expect(deprecated, reason = "there is only one provider")]
         let mut tls = rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
         tls.alpn_protocols = vec![protocol.into()];
         let stream = TcpStream::connect(self.address).await.expect("the server listens");
