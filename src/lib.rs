@@ -6,8 +6,10 @@ pub mod catalog;
 pub mod cli;
 pub mod clock;
 pub mod daemon;
+pub mod diagnosis;
 pub mod group;
 pub mod peer;
 pub mod runtime;
 #[cfg(test)]
 mod testing;
+mod web;

@@ -17,9 +17,10 @@ use tenure_lease::settings::Settings;
 use tenure_lease::{Slot, Token};
 pub use token::{ApiToken, BadToken};
 use types::{
-    ApiTokenRequest, Applied, CertificateAuthority, DeletedPolicies, EventPage, EventRequest, HandoffRequest,
-    JoinToken, JoinTokenRequest, ListRequest, LogPage, NewApiToken, NodeList, Operation, Policy, PolicyList, Problem,
-    RaftLog, RaftStatus, Remark, TokenCheck, TokenList,
+    ApiTokenRequest, Applied, CertificateAuthority, DeletedPolicies, Diagnosis, EventPage, EventRequest, Explanation,
+    HandoffRequest, JoinToken, JoinTokenRequest, ListRequest, LogPage, NewApiToken, NodeList, Operation, Policy,
+    PolicyList, Problem, RaftLog, RaftLogRequest, RaftState, RaftStatus, Recovered, RecoveryRequest, Remark,
+    TokenCheck, TokenList, Verification,
 };
 pub use watch::Watch;
 
@@ -247,8 +248,38 @@ impl Client {
     }
 
     pub async fn raft_log(&self, name: &str, from: Option<u64>, limit: Option<u64>) -> Result<RaftLog, Error> {
-        let request = self.request(Method::GET, &["policies", name, "raft", "log"]);
-        self.fetch(request.query(&[("from", from), ("limit", limit)])).await
+        self.raft_log_page(name, &RaftLogRequest { from, limit, ..RaftLogRequest::default() }).await
+    }
+
+    pub async fn raft_log_page(&self, name: &str, request: &RaftLogRequest) -> Result<RaftLog, Error> {
+        self.fetch(self.request(Method::GET, &["policies", name, "raft", "log"]).query(request)).await
+    }
+
+    /// After the entry `at`, or else after the last.
+    pub async fn raft_state(&self, name: &str, at: Option<u64>) -> Result<RaftState, Error> {
+        self.fetch(self.request(Method::GET, &["policies", name, "raft", "state"]).query(&[("at", at)])).await
+    }
+
+    pub async fn raft_verify(&self, name: &str) -> Result<Verification, Error> {
+        self.fetch(self.request(Method::GET, &["policies", name, "raft", "verify"])).await
+    }
+
+    pub async fn explain(&self, name: &str) -> Result<Explanation, Error> {
+        self.fetch(self.request(Method::GET, &["policies", name, "explanation"])).await
+    }
+
+    pub async fn doctor(&self) -> Result<Diagnosis, Error> {
+        self.fetch(self.request(Method::GET, &["doctor"])).await
+    }
+
+    /// What `tenure restore` takes. It holds the CA's key and every policy's secrets.
+    pub async fn backup(&self) -> Result<Vec<u8>, Error> {
+        let bytes = self.send(self.request(Method::GET, &["backup"])).await?.bytes().await;
+        bytes.map(Vec::from).map_err(|error| self.place.error(error))
+    }
+
+    pub async fn recover(&self, request: &RecoveryRequest) -> Result<Recovered, Error> {
+        self.fetch(self.request(Method::POST, &["recover"]).json(request)).await
     }
 
     pub async fn nodes(&self) -> Result<NodeList, Error> {

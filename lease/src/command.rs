@@ -212,6 +212,24 @@ pub enum Rejection {
 }
 
 impl Command {
+    /// All that `kind` gives.
+    pub const KINDS: &[&str] = &[
+        "configure",
+        "grant",
+        "expire",
+        "renew",
+        "release",
+        "forget",
+        "report",
+        "begin",
+        "advance",
+        "delete",
+        "voters",
+        "restore",
+        "embargo",
+        "reopen",
+    ];
+
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Configure { .. } => "configure",

@@ -91,6 +91,10 @@ impl Holding {
         self.token
     }
 
+    pub fn timing(&self) -> Timing {
+        self.timing
+    }
+
     /// When the watchdog is to stop the copy.
     pub fn deadline(&self) -> Option<Deadline> {
         match self.fencing {

@@ -45,6 +45,11 @@ number! {
     Revision(u64)
 }
 
+impl Token {
+    /// JSON and JavaScript keep every number below this exact.
+    pub const LIMIT: Self = Self(1 << 53);
+}
+
 impl GroupId {
     pub const CATALOG: Self = Self(0);
 }

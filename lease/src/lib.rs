@@ -17,6 +17,7 @@ pub mod operation;
 pub mod planner;
 mod prospects;
 mod pulse;
+pub mod recovery;
 mod restarts;
 mod schemas;
 mod secrets;

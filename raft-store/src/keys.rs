@@ -5,6 +5,7 @@
 //! ```text
 //! 'g' GROUP RECORD       a group's vote, commit point, purge point or snapshot
 //! 'g' GROUP 'e' INDEX    a log entry
+//! 'g' GROUP 'n' SERIES INDEX   a note of the state machine's, which outlasts the entries
 //! 'm' NAME               a value of the node's own
 //! '~' ...                left to the disk itself
 //! ```
@@ -17,6 +18,7 @@ use crate::disk::Key;
 
 const GROUP: u8 = b'g';
 const ENTRY: u8 = b'e';
+const NOTE: u8 = b'n';
 const META: u8 = b'm';
 
 #[derive(Clone, Copy)]
@@ -42,6 +44,11 @@ pub fn entry(group: u64, index: u64) -> Key {
 
 pub fn entries(group: u64, indexes: Range<u64>) -> Range<Key> {
     entry(group, indexes.start)..entry(group, indexes.end)
+}
+
+pub fn notes(group: u64, series: u8, indexes: Range<u64>) -> Range<Key> {
+    let key = |index: u64| in_group(group, NOTE, &[&[series][..], &index.to_be_bytes()].concat());
+    key(indexes.start)..key(indexes.end)
 }
 
 pub fn group(group: u64) -> Range<Key> {

@@ -21,7 +21,7 @@ mod tail;
 pub use codec::{decode, encode};
 pub use disk::{Disk, Done, Key, Op, Pair};
 pub use log::LogStore;
-pub use machine::{Machine, SnapshotBuilder, StateMachine};
+pub use machine::{Machine, Note, SnapshotBuilder, StateMachine};
 pub use memory::MemoryDisk;
 pub use rocks::{OpenError, RocksDisk};
 pub use store::Store;

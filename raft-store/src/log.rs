@@ -10,11 +10,12 @@ use openraft::storage::{IOFlushed, LogState, RaftLogStorage};
 use openraft::type_config::alias::{LogIdOf, VoteOf};
 use openraft::{LogIdOptionExt, OptionalSend, RaftLogReader, RaftTypeConfig};
 use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
 
 use crate::codec::{decode, encode, invalid};
 use crate::disk::{Op, budget};
 use crate::keys::{self, Record};
-use crate::machine::Machine;
+use crate::machine::{Image, Machine};
 use crate::queue::{Opening, completion};
 use crate::tail::Tail;
 
@@ -105,6 +106,26 @@ impl<C: RaftTypeConfig> LogStore<C> {
             }
             return Ok(entries);
         }
+    }
+
+    /// The entries that have not been purged, committed or not.
+    pub fn indexes(&self) -> Range<u64> {
+        self.log.lock().indexes()
+    }
+
+    /// The stored notes among `indexes`, oldest first. The newest are there only after a `sync`.
+    pub async fn notes<T: DeserializeOwned>(&self, series: u8, indexes: Range<u64>) -> io::Result<Vec<T>> {
+        let keys = keys::notes(self.opening.group, series, indexes.start..indexes.end.max(indexes.start));
+        self.opening.queue.disk.scan(keys, usize::MAX).await?.iter().map(|(_, bytes)| decode(bytes)).collect()
+    }
+
+    pub async fn sync(&self) -> io::Result<()> {
+        self.opening.queue.write_and_wait(Vec::new()).await
+    }
+
+    /// The state in the stored snapshot.
+    pub async fn snapshot<T: DeserializeOwned>(&self) -> io::Result<Option<T>> {
+        self.opening.get::<Image<C>>(Record::Snapshot).await?.map(|image| decode(&image.data)).transpose()
     }
 
     /// Covers no more than was there: overlapping range tombstones slow every read until they are compacted.

@@ -13,9 +13,16 @@ use openraft::{EntryPayload, OptionalSend, RaftSnapshotBuilder, RaftTypeConfig};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::keys::Record;
+use crate::disk::Op;
+use crate::keys::{self, Record};
 use crate::log::Log;
 use crate::queue::{Opening, completion};
+
+/// A record beside the log, which no purge removes and no snapshot carries.
+pub enum Note {
+    Put { series: u8, index: u64, bytes: Vec<u8> },
+    DropBefore { series: u8, index: u64 },
+}
 
 /// The application's state, in memory. No method may block.
 pub trait Machine<C: RaftTypeConfig>: Send + Sync + 'static {
@@ -28,6 +35,17 @@ pub trait Machine<C: RaftTypeConfig>: Send + Sync + 'static {
     /// Lets a large state put off a snapshot that openraft's count of entries calls for.
     fn is_snapshot_due(&self) -> bool {
         true
+}
+
+    /// Called for those others.
+    fn witness(&self, _entry: &C::Entry) {}
+
+    /// Called after `restore` if the snapshot is a leader's, so that the entries before it were never applied here.
+    fn installed(&self) {}
+
+    /// What to write down since the last call. It is durable before any later snapshot is.
+    fn take_notes(&self) -> Vec<Note> {
+        Vec::new()
     }
 
     fn snapshot(&self) -> io::Result<Vec<u8>>;
@@ -38,10 +56,10 @@ pub trait Machine<C: RaftTypeConfig>: Send + Sync + 'static {
 
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]
-struct Image<C: RaftTypeConfig> {
+pub(crate) struct Image<C: RaftTypeConfig> {
     meta: SnapshotMetaOf<C>,
     #[serde(with = "serde_bytes")]
-    data: Vec<u8>,
+    pub data: Vec<u8>,
 }
 
 impl<C: RaftTypeConfig> Image<C> {
@@ -97,6 +115,18 @@ impl<C: RaftTypeConfig> StateMachine<C> {
         let shelf = Shelf { opening, newest: Arc::new(Mutex::new(applied.last_log_id.clone())) };
         Ok(Self { machine, applied, shelf, log })
     }
+
+    fn write_notes(&self) -> io::Result<()> {
+        let opening = &self.shelf.opening;
+        let op = |note| match note {
+            Note::Put { series, index, bytes } => {
+                Op::Put(keys::notes(opening.group, series, index..index).start, bytes.into())
+            }
+            Note::DropBefore { series, index } => Op::DeleteRange(keys::notes(opening.group, series, 0..index)),
+        };
+        let ops: Vec<_> = self.machine.take_notes().into_iter().map(op).collect();
+        if ops.is_empty() { Ok(()) } else { opening.write_lazily(ops) }
+    }
 }
 
 impl<C> RaftStateMachine<C> for StateMachine<C>
@@ -115,13 +145,15 @@ where
         S: Stream<Item = io::Result<EntryResponder<C>>> + Unpin + OptionalSend,
     {
         while let Some((entry, responder)) = entries.try_next().await? {
-            let response = match entry.payload {
-                EntryPayload::Blank => C::R::default(),
-                EntryPayload::Normal(command) => self.machine.apply(&entry.log_id, &command),
-                EntryPayload::Membership(members) => {
-                    self.applied.last_membership = StoredMembershipOf::<C>::new(Some(entry.log_id.clone()), members);
-                    C::R::default()
-                }
+            if let EntryPayload::Membership(members) = &entry.payload {
+                self.applied.last_membership =
+                    StoredMembershipOf::<C>::new(Some(entry.log_id.clone()), members.clone());
+            }
+            let response = if let EntryPayload::Normal(command) = &entry.payload {
+                self.machine.apply(&entry.log_id, command)
+            } else {
+                self.machine.witness(&entry);
+                C::R::default()
             };
             self.log.lock().tail.mark_applied(entry.log_id.index());
             self.applied.last_log_id = Some(entry.log_id);
@@ -129,7 +161,7 @@ where
                 responder.send(response);
             }
         }
-        Ok(())
+        self.write_notes()
     }
 
     async fn try_create_snapshot_builder(&mut self, force: bool) -> Option<SnapshotBuilder<C>> {
@@ -144,6 +176,8 @@ where
     async fn install_snapshot(&mut self, meta: &SnapshotMetaOf<C>, data: Vec<u8>) -> io::Result<()> {
         // Restoring first keeps off the disk a snapshot that the next start could not read.
         self.machine.restore(&data)?;
+        self.machine.installed();
+        self.write_notes()?;
         self.applied = meta.clone();
         self.shelf.keep(&Image { meta: meta.clone(), data }).await
     }

@@ -39,6 +39,7 @@ struct Openings {
 struct Backlog {
     since: VecDeque<Instant>,
     bytes: usize,
+    latency: Duration,
 }
 
 impl Queue {
@@ -79,6 +80,10 @@ impl Queue {
         self.disk.get(key).await?.map(|bytes| decode(&bytes)).transpose()
     }
 
+    pub fn latency(&self) -> Duration {
+        self.backlog.lock().latency
+    }
+
     pub fn stall(&self) -> Duration {
         self.backlog.lock().since.front().map_or(Duration::ZERO, Instant::elapsed)
     }
@@ -94,7 +99,8 @@ impl Queue {
         let settle = move || {
             {
                 let mut backlog = backlog.lock();
-                backlog.since.pop_front();
+                let took = backlog.since.pop_front().map_or(Duration::ZERO, |since| since.elapsed());
+                backlog.latency = (backlog.latency * 7 + took) / 8;
                 backlog.bytes -= bytes;
             }
             done();

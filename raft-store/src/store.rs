@@ -53,6 +53,17 @@ impl Store {
         Ok(groups)
     }
 
+    /// Puts all that is stored of `group` into another store, over what is there.
+    pub async fn copy_group(&self, group: u64, to: &Self) -> io::Result<()> {
+        let pairs = self.queue.disk.scan(keys::group(group), usize::MAX).await?;
+        to.queue.write_and_wait(pairs.into_iter().map(|(key, value)| Op::Put(key, value.into())).collect()).await
+    }
+
+    /// A running mean of how long recent writes took to become durable.
+    pub fn write_latency(&self) -> Duration {
+        self.queue.latency()
+    }
+
     pub fn open_groups(&self) -> usize {
         self.queue.open_groups()
     }

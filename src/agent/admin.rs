@@ -1,28 +1,23 @@
 //! What an operator can ask of any node, about any policy.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures::StreamExt;
-use tenure_client::types::{ListRequest, Policy, PolicyList, RaftLog, RaftStatus, TokenCheck, UnavailablePolicy};
+use tenure_client::types::{ListRequest, Policy, PolicyList, TokenCheck, UnavailablePolicy};
 use tenure_lease::audit::CursorTooOld;
 use tenure_lease::named;
 use tenure_lease::settings::{Invalid, did_you_mean};
 use tenure_lease::voters::majority;
-use tenure_lease::{GroupId, Incarnation, NodeId, NodeRef, Timing, Token};
-use tenure_raft_store::Store;
+use tenure_lease::{GroupId, Token};
 use tokio::time::timeout;
 
 use super::question::{Query, pick};
 use super::{Agent, Answer, Question};
-use crate::catalog::{self, Applicant, Catalog, Refusal};
-use crate::clock::Clock;
-use crate::group::{Group, Outcome, Services};
-use crate::peer::Network;
+use crate::catalog::{self, Catalog, Refusal};
+use crate::group::Outcome;
 
 /// Long enough to ride out an election at the default ttl.
-const READ_PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const READ_PATIENCE: Duration = Duration::from_secs(2);
 pub(super) const WRITE_PATIENCE: Duration = Duration::from_secs(8);
 /// Enough for a voter that can still be reached to pass a question on to some that cannot.
 const PATIENCE_WITHOUT_MAJORITY: Duration = Duration::from_millis(300);
@@ -216,14 +211,6 @@ impl Agent {
     pub async fn check_fencing_token(&self, name: &str, token: Token) -> Result<TokenCheck, AdminError> {
         self.query(name, Query::Token(token), false, pick!(Token)).await
     }
-
-    pub async fn raft_status(&self, name: &str) -> Result<RaftStatus, AdminError> {
-        self.inspect(name, Query::Raft, pick!(Raft)).await
-    }
-
-    pub async fn raft_log(&self, name: &str, from: Option<u64>, limit: u64) -> Result<RaftLog, AdminError> {
-        self.inspect(name, Query::Log { from, limit }, pick!(Log)).await
-    }
 }
 
 fn with_settings(name: &str, status: Option<Box<Policy>>) -> Result<Policy, AdminError> {
@@ -245,31 +232,4 @@ where
         }
     }
     list
-}
-
-/// Writes the first entries of a new cluster's catalog, whose only voter is `founder`.
-pub async fn found_cluster(clock: Arc<dyn Clock>, store: Store, founder: Applicant) -> anyhow::Result<NodeRef> {
-    struct Alone;
-    impl Network for Alone {
-        fn send(&self, _: NodeId, _: Bytes) -> bool {
-            false
-        }
-        fn dial(&self, _: NodeId, _: &str) {}
-    }
-
-    let me = NodeRef { id: NodeId::default().next(), name: founder.name.clone() };
-    let node = Services::new(me.clone(), clock, Arc::new(Alone), store, Incarnation::default());
-    let catalog = Group::<Catalog>::new(&node, GroupId::CATALOG, Timing::DEFAULT);
-    let found = |instance: crate::group::Instance| {
-        let command = catalog::Command::Found(founder.clone());
-        async move { _ = instance.propose(command.into()).await }
-    };
-    let founded = catalog.state.until(|catalog| catalog.has_seen(me.id).then_some(()));
-    tokio::select! {
-        biased;
-        founded = timeout(WRITE_PATIENCE, founded) => founded.map_err(|_| anyhow::anyhow!("the disk did not take the first entry"))?,
-        never = catalog.run(std::slice::from_ref(&me), found) => never,
-    }
-    catalog.stop().await?;
-    Ok(me)
 }

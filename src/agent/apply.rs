@@ -90,7 +90,11 @@ impl Agent {
         if dry_run || applied.change == Change::Unchanged {
             return Ok(applied);
         }
-        let token_floor = self.read_catalog(Catalog::token_floor);
+        let (token_floor, is_recovering) =
+            self.read_catalog(|catalog| (catalog.token_floor(), catalog.embargo().is_some()));
+        if is_recovering && applied.change == Change::Created {
+            ask(Question::Propose(self.proposal(Command::Embargo))).await?;
+        }
         let command =
             Command::Configure { base: applied.revision, settings, candidates, token_floor, actor: actor.to_owned() };
         match ask(Question::Propose(self.proposal(command))).await?.into_policy_outcome() {

@@ -14,7 +14,11 @@ impl Agent {
     pub(super) async fn lead_catalog(&self, instance: Instance) {
         let wanted = || Some(self.members_of_catalog(&instance.voters()));
         let news = self.news(&self.catalog.state);
-        tokio::join!(keep_members(&instance, news, wanted), instance.place_leadership(|| None));
+        tokio::join!(
+            keep_members(&instance, news, wanted),
+            instance.place_leadership(|| None),
+            self.wait_recoveries_out(&instance)
+        );
     }
 
     pub(super) async fn lead_policy(&self, policy: &PolicyGroup, instance: Instance) {
@@ -34,6 +38,7 @@ impl Agent {
             keep_members(&instance, self.news(&policy.state), wanted),
             instance.place_leadership(holder),
             self.follow_replaced_nodes(policy, &instance),
+            self.lift_embargo(policy, &instance),
             self.audit_voters(policy, &instance),
             self.finish_deletion(policy),
             self.keep_desk(policy, &instance),

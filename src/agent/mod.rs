@@ -7,19 +7,25 @@ mod admin;
 mod apply;
 mod conductor;
 mod copy;
+mod debugger;
 mod events;
+mod examine;
 mod feed;
+mod founding;
 mod health;
 mod leader;
 mod logs;
 mod members;
 mod named;
+mod meter;
 mod news;
 mod operate;
 mod placement;
 mod question;
+mod recover;
 mod roster;
 mod route;
+mod salvage;
 mod serve;
 mod standby;
 mod tenure;
@@ -29,7 +35,7 @@ mod voters;
 mod watches;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -44,11 +50,15 @@ use crate::clock::Clock;
 use crate::group::{Group, Services};
 use crate::peer::{Network, Vitals};
 use crate::runtime::{Guard, Runtime};
-pub use admin::{AdminError, found_cluster};
+pub use admin::AdminError;
 pub use apply::Precondition;
+pub use examine::Examiner;
 pub use feed::{Changed, Mark};
+pub use founding::{found_cluster, restore_cluster};
 pub use logs::LogRequest;
+pub use meter::Meter;
 pub use question::{Answer, Question};
+pub use salvage::{Salvage, Salvaged};
 pub use watches::Watcher;
 
 const LONGEST_WAIT_FOR_RESTART_GRACE: Duration = Duration::from_secs(5);
@@ -94,6 +104,10 @@ pub struct Agent {
     stopping: watch::Sender<Option<Stop>>,
     /// Has a token for each holding that is not ready for the agent to exit.
     holdings: TaskTracker,
+    pub meter: Meter,
+    /// Knows of the real host. A simulated one has none.
+    pub examiner: OnceLock<Box<dyn Examiner>>,
+    recovering: salvage::Turn,
 }
 
 impl Agent {
@@ -124,6 +138,9 @@ impl Agent {
             has_default: SetOnce::new(),
             stopping: watch::Sender::default(),
             holdings: TaskTracker::new(),
+            meter: Meter::default(),
+            examiner: OnceLock::new(),
+            recovering: salvage::Turn::default(),
         }))
     }
 
@@ -175,11 +192,15 @@ impl Agent {
         self.pulse.lock().is_lost(self.guard.watchdog_silence(), self.node.clock.now())
     }
 
+    pub fn watchdog_is_missing(&self) -> bool {
+        !self.runtimes.is_empty() && self.watchdog_is_lost()
+    }
+
     fn own_vitals(&self) -> Vitals {
         let identity_pending = !self.roll.lock().has_me;
         Vitals {
             runtimes: self.runtimes.keys().copied().collect(),
-            watchdog_missing: !self.runtimes.is_empty() && self.watchdog_is_lost(),
+            watchdog_missing: self.watchdog_is_missing(),
             identity_pending,
             ..self.node.vitals()
         }

@@ -1,13 +1,17 @@
 //! What can be asked of a group, from any node.
 
 use serde::{Deserialize, Serialize};
-use tenure_client::types::{Applied, EventPage, EventRequest, Operation, Policy, RaftLog, RaftStatus, TokenCheck};
+use tenure_client::types::{
+    Applied, EventPage, EventRequest, Explanation, Operation, Policy, RaftLog, RaftLogRequest, RaftState, RaftStatus,
+    TokenCheck,
+};
 use tenure_lease::audit::CursorTooOld;
 use tenure_lease::operation::{Request, Task};
 use tenure_lease::settings::Settings;
-use tenure_lease::{NodeId, NodeRef, Slot, Token};
+use tenure_lease::{NodeId, NodeRef, Seed, Slot, Token};
 
 use super::named::{Errand, Look, Sight};
+use crate::group::history::Report;
 use crate::group::{Command, Outcome};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,10 +42,13 @@ pub enum Query {
     Token(Token),
     Named(Look),
     Raft,
-    Log {
-        from: Option<u64>,
-        limit: u64,
-    },
+    Log(Box<RaftLogRequest>),
+    State(Option<u64>),
+    Verify,
+    /// The status, the last takeover, and how things stand for each candidate.
+    Explain,
+    /// For a backup.
+    Seed,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -62,7 +69,12 @@ pub enum Answer {
     Errand(tenure_lease::named::Reply),
     Named(Sight),
     Raft(RaftStatus),
-    Log(RaftLog),
+    Log(Result<RaftLog, String>),
+    State(Result<Box<RaftState>, String>),
+    Verify(Box<Report>),
+    Explain(Option<Box<Explanation>>),
+    /// With whether it is stale.
+    Seed((Option<Box<Seed>>, bool)),
 }
 
 /// A function that takes one kind of answer out of its variant.

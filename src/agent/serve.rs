@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tenure_client::types::{EventRequest, RaftLog};
+use tenure_client::types::EventRequest;
 use tenure_lease::{GroupId, NodeId};
 
 use super::events::page;
@@ -72,6 +72,8 @@ impl Agent {
                 Box::pin(self.answer(group, question)).await.map(Reply::Answer)
             }
             Request::Changes(mark) => Some(Reply::Changes(Box::pin(self.own_changes(mark)).await)),
+            Request::Checkup => Some(Reply::Checkup(Box::new(Box::pin(self.checkup()).await))),
+            Request::Salvage(request) => Some(Reply::Salvaged(Box::pin(self.salvage(from, request)).await)),
             Request::Output(group, request) => Some(Reply::Output(Box::pin(self.own_output(group, request)).await)),
             _ => None,
         }
@@ -143,10 +145,17 @@ impl Agent {
             Query::Token(token) => Answer::Token(self.policy(group)?.state.read(|state| check_token(state, token))),
             Query::Named(look) => Answer::Named(self.see(instance, group, look, stale)?),
             Query::Raft => Answer::Raft(instance.status(stale)),
-            Query::Log { from, limit } => {
-                let log = instance.read_log(from, limit.min(RaftLog::MAX_LIMIT)).await;
-                Answer::Log(log.inspect_err(|error| tracing::error!(%group, %error, "cannot read the log")).ok()?)
+            Query::Log(request) => {
+                let log = instance.tape(&self.policy(group)?.state, stale).lines(&request).await;
+                Answer::Log(log.map_err(|error| error.to_string()))
             }
+            Query::State(at) => {
+                let state = instance.tape(&self.policy(group)?.state, stale).state_at(at).await;
+                Answer::State(state.unwrap_or_else(|error| Err(error.to_string())).map(Box::new))
+            }
+            Query::Verify => Answer::Verify(Box::new(instance.tape(&self.policy(group)?.state, stale).verify().await)),
+            Query::Explain => Answer::Explain(self.explanation(&*self.policy(group)?, instance, stale).map(Box::new)),
+            Query::Seed => Answer::Seed((self.policy(group)?.state.read(|state| state.seed()).map(Box::new), stale)),
         })
     }
 }
@@ -161,7 +170,10 @@ fn speaker(question: &Question) -> Option<NodeId> {
 
 /// A node speaks only for itself, and only a leader's own timer takes a slot away.
 fn may_ask(from: NodeId, question: &Question) -> bool {
-    let takes_slot =
-        matches!(question, Question::Propose(Command::Policy(proposal)) if proposal.command.is_for_leaders());
+    let takes_slot = match question {
+        Question::Propose(Command::Policy(proposal)) => proposal.command.is_for_leaders(),
+        Question::Propose(Command::Catalog(command)) => matches!(command, crate::catalog::Command::Reopen { .. }),
+        Question::Fresh(_) | Question::Stale(_) => false,
+    };
     !takes_slot && speaker(question).is_none_or(|speaker| speaker == from)
 }

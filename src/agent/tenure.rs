@@ -75,6 +75,7 @@ impl<'a> Tenure<'a> {
             biased;
             reason = self.until(Holding::ended) => {
                 if self.holding.borrow().deadline().is_some() {
+                    self.measure_headroom();
                     tracing::warn!(group = %id.group, token = %self.token, %reason, "fencing");
                 }
                 reason
@@ -207,7 +208,7 @@ impl<'a> Tenure<'a> {
                     let question =
                         Question::Propose(agent.proposal(Command::Renew { node: agent.me().clone(), renewal }));
                     replies.push(async move {
-                        (renewal.stamp, available, agent.try_ask(policy.id, &question, reach).await)
+                        (renewal.stamp, reading, available, agent.try_ask(policy.id, &question, reach).await)
                     });
                 }
             }
@@ -216,9 +217,13 @@ impl<'a> Tenure<'a> {
             tokio::select! {
                 biased;
                 Ok(lost) = freezes.recv() => self.update(|holding, now| holding.frozen(lost, now)),
-                Some((stamp, sent_under, answer)) = replies.next() => {
+                Some((stamp, sent_at, sent_under, answer)) = replies.next() => {
                     match answer.and_then(super::Answer::into_policy_outcome) {
-                        Some(Ok(_)) => self.update(|holding, now| holding.accepted(stamp, now)),
+                        Some(Ok(_)) => {
+                            self.measure_headroom();
+                            agent.meter.renewal_seconds.observe(agent.node.clock.now().since(sent_at).as_secs_f64());
+                            self.update(|holding, now| holding.accepted(stamp, now));
+                        }
                         Some(Err(Rejection::NotHolder(_))) => self.superseded(),
                         Some(Err(Rejection::Strict)) => outdated = outdated.max(sent_under),
                         Some(Err(_)) | None => {}
@@ -228,6 +233,15 @@ impl<'a> Tenure<'a> {
                 _ = stopping.changed() => {}
                 () = agent.node.clock.sleep_until(wake_at) => {}
             }
+        }
+    }
+
+    fn measure_headroom(&self) {
+        let Placement { agent, id, .. } = self.placement;
+        let holding = self.holding.borrow();
+        // Any other end lowers the deadline on purpose.
+        if let (Some(earned), None | Some(EndReason::LeaseExpired)) = (holding.earned(), holding.ended()) {
+            agent.meter.note_headroom(id.group, earned.term_at, holding.timing(), agent.node.clock.now());
         }
     }
 

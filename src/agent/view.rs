@@ -81,7 +81,12 @@ impl Agent {
                 strict_pending_on: names(state.unfenced().filter(|_| config.is_strict())),
                 operation: state.operations().latest().map(|latest| operation(situation, latest)),
                 stale,
-                warnings: [warnings(&placements, voter_margin), lease_warnings(situation)].concat(),
+                warnings: [
+                    warnings(&placements, voter_margin),
+                    lease_warnings(situation),
+                    self.recovery_warnings(situation),
+                ]
+                .concat(),
                 placements,
                 lease: Lease {
                     mode: Mode::Lease,
@@ -94,6 +99,18 @@ impl Agent {
                     voter_margin,
                 },
             }
+        })
+    }
+
+    fn recovery_warnings(&self, Situation { state, config, .. }: Situation) -> Vec<String> {
+        self.read_catalog(|catalog| {
+            let until = catalog.embargo().and_then(|embargo| embargo.at.checked_add(embargo.wait).ok());
+            let waiting = until.filter(|_| state.is_embargoed()).map(|until| {
+                format!("the recovery waits out any lease that the lost voters may have granted, until {until:.0} at the earliest")
+            });
+            let lost = config.candidates.iter().filter(|it| catalog.is_removed(it.id) && catalog.node_named(&it.name).is_none());
+            let lost = lost.map(|node| format!("candidate {node} was lost; join a node of that name, or apply the policy without it"));
+            waiting.into_iter().chain(lost).collect()
         })
     }
 

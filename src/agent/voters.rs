@@ -73,7 +73,9 @@ impl Agent {
     pub(super) fn members_of(&self, state: &PolicyState, voters: &[NodeRef]) -> Option<Members> {
         let config = state.config()?;
         let leavers: Vec<NodeRef> = self.catalog.state.read(|catalog| {
-            let agree = config.candidates.iter().all(|node| catalog.nodes().contains_key(&node.id))
+            // A recovery puts candidates out, and none has their names until they are replaced.
+            let is_lost = |node: &NodeRef| catalog.is_removed(node.id) && catalog.node_named(&node.name).is_none();
+            let agree = config.candidates.iter().all(|node| catalog.nodes().contains_key(&node.id) || is_lost(node))
                 && voters.iter().all(|node| catalog.has_seen(node.id));
             // A former candidate follows the log for as long as it has a copy or a standby to give up.
             let has_standby = |id| {
@@ -84,7 +86,8 @@ impl Agent {
             agree.then(|| leavers.map(|(&id, node)| NodeRef { id, name: node.name.clone() }).collect())
         })?;
         let (chosen, choice) = self.choose_voters(&config.settings, &config.candidates, voters);
-        let all = chosen.into_iter().chain(config.candidates.iter().cloned()).chain(leavers).collect();
+        let present = config.candidates.iter().filter(|node| !self.read_catalog(|catalog| catalog.is_removed(node.id)));
+        let all = chosen.into_iter().chain(present.cloned()).chain(leavers).collect();
         Some(Members { voters: choice.voters.into_iter().collect(), all })
     }
 }

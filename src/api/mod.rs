@@ -8,10 +8,12 @@ mod debugger;
 mod document;
 mod extract;
 mod leases;
+mod metrics;
 mod nodes;
 mod operations;
 mod policies;
 mod problem;
+mod recovery;
 mod remote;
 mod roles;
 mod watches;
@@ -77,6 +79,8 @@ fn all_routes() -> Routes {
         .merge(bus::routes())
         .merge(debugger::routes())
         .merge(nodes::routes())
+        .merge(recovery::routes())
+        .merge(metrics::routes())
         .merge(access::routes())
         .routes(routes!(openapi))
 }
@@ -96,6 +100,7 @@ impl Api {
 
     fn router(self) -> Router {
         Router::from(all_routes())
+            .merge(crate::web::routes())
             .fallback(problem::no_such_path)
             .method_not_allowed_fallback(problem::no_such_method)
             .layer(DefaultBodyLimit::max(MAX_POLICY_BYTES))

@@ -6,7 +6,7 @@ use tenure_client::types::TokenInfo;
 use tenure_lease::audit::AuditLog;
 use tenure_lease::{GroupId, NodeId, Token, WallTime};
 
-use super::{Drainer, Generation, PolicyRecord, Trust};
+use super::{Catalog, Drainer, Generation, PolicyRecord, Recovery, Trust};
 
 /// A SHA-256 in hex. The catalog reaches every node, so it holds these and never a secret itself.
 #[derive(Clone, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -71,6 +71,18 @@ pub enum Command {
         #[serde(default)]
         events: AuditLog,
     },
+    #[display("the cluster is recovered, and tokens go on above {}", _0.token_floor)]
+    Recover(Recovery),
+    /// Makes a group that is to take the place of `of`, once it has been filled. `attempt` is the recovery's floor.
+    #[display("a successor of group {of} is made")]
+    Stage { of: GroupId, record: PolicyRecord, attempt: Token },
+    #[display("group {group} takes its predecessor's place")]
+    Succeed { group: GroupId },
+    #[display("the recovery's wait is over")]
+    Reopen { attempt: Token },
+    /// The first entry of a cluster that is made from a backup.
+    #[display("the cluster is restored")]
+    Restore(Box<Catalog>),
 }
 
 impl Command {

@@ -6,6 +6,7 @@
 mod api_tokens;
 mod command;
 mod deleted;
+mod recovery;
 #[cfg(test)]
 mod tests;
 mod trust;
@@ -19,6 +20,7 @@ use tenure_lease::{GroupId, NodeId, NodeRef, Token, WallTime};
 pub use api_tokens::ApiTokens;
 pub use command::{Applicant, Command, Done, Fingerprint, Outcome, Refusal};
 pub use deleted::Deleted;
+pub use recovery::{Banished, Recovery};
 pub use trust::{Authority, Generation, Trust};
 
 pub const MAX_POLICIES: usize = 5000;
@@ -39,6 +41,8 @@ pub struct Catalog {
     token_floor: Token,
     #[serde(default)]
     deleted: Deleted,
+    #[serde(default)]
+    aftermath: recovery::Aftermath,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -193,9 +197,20 @@ impl Catalog {
                 Ok(Done::Recorded)
             }
             Command::CreatePolicy { record, drops_seen } => self.create(record, *drops_seen).map(Done::Created),
+            Command::Recover(recovery) => self.recover(recovery).map(|()| Done::Recorded),
+            Command::Stage { of, record, attempt } => self.stage(*of, record, *attempt).map(Done::Created),
+            Command::Succeed { group } => self.succeed(*group).map(|()| Done::Recorded),
+            Command::Reopen { attempt } => {
+                self.reopen(*attempt);
+                Ok(Done::Recorded)
+            }
+            Command::Restore(catalog) if *self == Self::default() => {
+                self.clone_from(catalog);
+                Ok(Done::Recorded)
+            }
+            Command::Restore(_) => Err(Refusal::Outdated),
             Command::DropPolicy { group, last_token, events } => {
-                if let Some(record) = self.policies.remove(group) {
-                    self.groups_by_name.remove(&record.name);
+                if let Some(record) = self.remove_policy(*group) {
                     self.token_floor = self.token_floor.max(*last_token);
                     self.deleted.keep(*group, record.name, events);
                 }

@@ -5,6 +5,7 @@ mod apply;
 mod bus;
 mod delete;
 mod demo;
+mod diagnosis;
 mod drain;
 mod events;
 mod leases;
@@ -15,8 +16,10 @@ mod output;
 mod policy_file;
 mod raft;
 mod run;
+mod recovery;
 mod status;
 mod waiting;
+mod web;
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -57,6 +60,8 @@ enum Command {
     Init(daemon::InitOptions),
     /// Make a node that enters an existing cluster
     Join(daemon::JoinOptions),
+    /// Make the cluster of a backup again, when none of its nodes is left
+    Restore(daemon::RestoreOptions),
     /// Run this node
     Agent(daemon::AgentOptions),
     /// Run a command on one host at a time, as flock does on one
@@ -78,6 +83,12 @@ enum Ask {
     Apply(apply::Options),
     /// Show who holds what, since when, and what needs attention
     Status(status::Options),
+    /// Tell who holds a slot, why it last moved, and what to do
+    Explain(diagnosis::ExplainOptions),
+    /// Check every node and policy, and give the cure for what is wrong
+    Doctor(diagnosis::DoctorOptions),
+    /// Print the address of the web page, with a token to read it
+    Web(web::Options),
     /// Show takeovers, fences and changes
     Events(events::Options),
     /// Show what a copy prints, on whichever node it runs
@@ -107,6 +118,10 @@ enum Ask {
     /// Look into a policy's Raft group
     #[command(subcommand)]
     Raft(raft::Command),
+    /// Save the policies, their events, the API's tokens and the CA
+    Backup(recovery::BackupOptions),
+    /// Go on without voters that are lost for good
+    Recover(recovery::RecoverOptions),
 }
 
 pub fn main() -> ExitCode {
@@ -133,12 +148,18 @@ fn run(Cli { data_dir, command, remote }: Cli) -> anyhow::Result<()> {
         Command::Join(options) => say(daemon::join(&data_dir()?, &options)?),
         Command::Agent(options) => daemon::run(&data_dir()?, &options),
         Command::Run(options) => std::process::exit(run::run(data_dir(), &remote, &options)),
+        Command::Restore(options) => say(daemon::restore(&data_dir()?, &options)?),
+        Command::Ask(Ask::Raft(command)) if command.is_offline() => command.run_offline(&data_dir()?),
         Command::Ask(ask) => {
             if let Some(client) = remote.client()? {
                 return ask.run(&client);
             }
             let data_dir = data_dir()?;
-            ask.run(&Client::local(&data_dir)?).map_err(|error| explain_absent_agent(error, &data_dir))
+            let doctor = if let Ask::Doctor(options) = &ask { Some(options.clone()) } else { None };
+            ask.run(&Client::local(&data_dir)?).or_else(|error| match doctor.filter(|_| is_agent_absent(&error)) {
+                Some(doctor) => doctor.run_without_agent(&data_dir),
+                None => Err(explain_absent_agent(error, &data_dir)),
+            })
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -164,6 +185,11 @@ impl Ask {
             Self::Token(command) => command.run(client).await,
             Self::Ca(command) => command.run(client).await,
             Self::Raft(command) => command.run(client).await,
+            Self::Explain(options) => diagnosis::explain(client, &options).await,
+            Self::Doctor(options) => options.run(client).await,
+            Self::Web(options) => web::run(client, &options).await,
+            Self::Backup(options) => recovery::backup(client, &options.file).await,
+            Self::Recover(options) => recovery::recover(client, options).await,
         }
     }
 }
@@ -175,6 +201,11 @@ fn default_data_dir() -> anyhow::Result<PathBuf> {
     let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
     let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
     Ok(state.context("there is no home directory; give --data-dir")?.join("tenure"))
+}
+
+fn is_agent_absent(error: &anyhow::Error) -> bool {
+    let kind = error.root_cause().downcast_ref::<std::io::Error>().map(std::io::Error::kind);
+    matches!(kind, Some(ErrorKind::NotFound | ErrorKind::ConnectionRefused))
 }
 
 fn explain_absent_agent(error: anyhow::Error, data_dir: &Path) -> anyhow::Error {
@@ -190,7 +221,7 @@ fn explain_absent_agent(error: anyhow::Error, data_dir: &Path) -> anyhow::Error 
              (a node run by root is in /var/lib/tenure)"
             )
         }
-        Some(ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
+        _ if is_agent_absent(&error) => {
             anyhow!("no agent is running in {dir}; start it with `tenure agent`")
         }
         _ => error,
@@ -201,7 +232,7 @@ fn name(text: &str) -> Result<String, String> {
     check_name(text).map(|()| text.to_owned())
 }
 
-fn span(text: &str) -> Result<Span, String> {
+pub(crate) fn span(text: &str) -> Result<Span, String> {
     text.to_owned().try_into()
 }
 

@@ -8,12 +8,13 @@ use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
 use tenure_client::SOCKET;
 use tenure_lease::{NodeId, NodeRef, Span};
-use tenure_raft_store::RocksDisk;
+use tenure_raft_store::{OpenError, RocksDisk, Store};
 use tokio::net::UnixListener;
 
 use super::address::Address;
@@ -109,7 +110,7 @@ impl DataDir {
         write_private(&self.path.join(NODE), DISOWNED, why.as_bytes())
     }
 
-    pub fn open_store(&self) -> Result<RocksDisk, tenure_raft_store::OpenError> {
+    pub fn open_store(&self) -> Result<RocksDisk, OpenError> {
         RocksDisk::open(&self.path.join(NODE).join(STORE))
     }
 
@@ -173,11 +174,36 @@ impl Drop for DataDir {
     }
 }
 
+/// A node that is not running, to be read and not changed. No agent can start while this lives.
+pub struct Stopped {
+    pub name: String,
+    pub store: Store,
+    /// What an agent would refuse the store for.
+    pub damage: Option<String>,
+}
+
+pub fn open_stopped(path: &Path) -> anyhow::Result<Stopped> {
+    let identity = fs::read(path.join(NODE).join(IDENTITY)).map_err(|error| match error.kind() {
+        ErrorKind::NotFound => no_node(path),
+        _ => anyhow::anyhow!("cannot read {}: {error}", path.display()),
+    });
+    let Identity { node, .. } = serde_json::from_slice(&identity?)?;
+    let (disk, damage) = RocksDisk::open_read_only(&path.join(NODE).join(STORE)).map_err(|error| match error {
+        OpenError::InUse(_) => {
+            anyhow::anyhow!("an agent is running in {}; leave out --offline, or stop it", path.display())
+        }
+        other => other.into(),
+    })?;
+    Ok(Stopped { name: node.name, store: Store::new(Arc::new(disk)), damage })
+}
+
 /// Durable on return, and a crash leaves the old contents or the new.
-fn write_private(dir: &Path, name: &str, contents: &[u8]) -> anyhow::Result<()> {
+pub fn write_private(dir: &Path, name: &str, contents: &[u8]) -> anyhow::Result<()> {
     let (path, next) = (dir.join(name), dir.join(format!("{name}.next")));
     let write = || {
-        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&next)?;
+        // One that is there already may be open to others, or a link.
+        _ = fs::remove_file(&next);
+        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&next)?;
         file.write_all(contents)?;
         file.sync_all()?;
         fs::rename(&next, &path)?;

@@ -2,12 +2,15 @@
 
 mod address;
 mod authority;
+mod backup;
 mod credentials;
 mod data_dir;
 #[cfg(test)]
 mod decoder_tests;
 mod enrollment;
+mod examiner;
 mod listener;
+mod logging;
 mod notary;
 mod petition;
 mod run;
@@ -16,6 +19,9 @@ mod strangers;
 mod upkeep;
 
 pub use address::Address;
+pub use backup::{Backup, RestoreOptions, restore};
+pub(crate) use data_dir::{open_stopped, write_private};
+pub use examiner::examine_stopped;
 pub(crate) use notary::Notary;
 pub use run::{AgentOptions, run};
 pub use setup::{InitOptions, JoinOptions, init, join};

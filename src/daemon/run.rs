@@ -1,7 +1,6 @@
 //! `tenure agent`: puts a node together from its real parts, and runs it until it is told to stop.
 
 use std::fmt::Display;
-use std::io::IsTerminal;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::{Arc, Weak};
@@ -13,13 +12,13 @@ use tenure_lease::settings::RuntimeKind;
 use tenure_lease::{Span, Timing};
 use tenure_raft_store::{OpenError, Store};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
-use tracing_subscriber::EnvFilter;
 
 use super::address::{Address, listen};
 use super::credentials::Credentials;
 use super::data_dir::{DataDir, Identity};
+use super::examiner::HostExaminer;
 use super::listener::Port;
+use super::logging::{self, LogFormat};
 use super::notary::Notary;
 use crate::agent::{Agent, Parts, Stop};
 use crate::api::{Api, RemoteApi};
@@ -29,9 +28,6 @@ use crate::peer::greeting::Disowned;
 use crate::peer::lineage::Lineage;
 use crate::peer::link::Links;
 use crate::runtime::{Host, HostOptions};
-
-/// openraft reports every failed call to a peer that is down, several times a second.
-const DEFAULT_LOG: &str = "info,openraft=off";
 
 #[derive(clap::Args, Clone, Debug)]
 pub struct AgentOptions {
@@ -50,6 +46,9 @@ pub struct AgentOptions {
     /// Move a policy's Raft leadership to the node that holds its slot
     #[arg(long, default_value_t = true, action = clap::ArgAction::Set, value_name = "BOOL")]
     leader_follows_holder: bool,
+    /// How to write the log, on standard error
+    #[arg(long, env = "TENURE_LOG_FORMAT", default_value = "text", ignore_case = true)]
+    log_format: LogFormat,
     #[command(flatten)]
     host: HostOptions,
 }
@@ -78,7 +77,7 @@ impl AgentOptions {
 
 pub fn run(path: &Path, options: &AgentOptions) -> anyhow::Result<()> {
     let dir = Arc::new(DataDir::open(path)?);
-    let _log = start_logging()?;
+    let _log = logging::start(options.log_format)?;
     // Each running copy is watched through a descriptor, and the usual soft limit is 1024.
     let limit = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit })?;
@@ -87,17 +86,6 @@ pub fn run(path: &Path, options: &AgentOptions) -> anyhow::Result<()> {
     let result = runtime.block_on(serve(&dir, path, options));
     runtime.shutdown_timeout(Duration::from_secs(1));
     result
-}
-
-/// Through a thread that drops lines, since a log on a stalled disk must not stall a renewal.
-fn start_logging() -> anyhow::Result<WorkerGuard> {
-    let filter = std::env::var("TENURE_LOG").unwrap_or_else(|_| DEFAULT_LOG.to_owned());
-    let filter = EnvFilter::try_new(&filter).with_context(|| format!("TENURE_LOG={filter:?} is not a log filter"))?;
-    let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(4096).finish(std::io::stderr());
-    let format = tracing_subscriber::fmt().with_target(false).with_ansi(std::io::stderr().is_terminal());
-    // Not `init`, which also takes in the `log` crate. The Docker client writes requests there, secrets and all.
-    tracing::subscriber::set_global_default(format.with_env_filter(filter).with_writer(writer).finish())?;
-    Ok(guard)
 }
 
 async fn serve(dir: &Arc<DataDir>, path: &Path, options: &AgentOptions) -> anyhow::Result<()> {
@@ -142,6 +130,13 @@ async fn serve(dir: &Arc<DataDir>, path: &Path, options: &AgentOptions) -> anyho
     links.deliver_to(Arc::downgrade(&agent) as Weak<dyn Inbox>);
     tracing::info!(node = %identity.node, id = %identity.node.id, %address, runtimes = ?kinds, "the agent has started");
 
+    let examiner = HostExaminer {
+        data_dir: path.to_owned(),
+        credentials: credentials.clone(),
+        kinds,
+        options: options.host.clone(),
+    };
+    agent.examiner.get_or_init(|| Box::new(examiner));
     let notary = Arc::new(Notary { agent: agent.clone(), credentials, custody: Default::default() });
     let api = Api { agent: agent.clone(), notary: notary.clone(), runs: host.runs.clone() };
     let port = Port { links: links.clone(), notary: notary.clone(), api: RemoteApi::new(api.clone()) };

@@ -28,7 +28,7 @@ pub struct NodeOptions {
     name: String,
     /// Where other nodes reach this one: a DNS name or IP address, and a port (default 7400)
     #[arg(long, value_name = "HOST:PORT")]
-    advertise: Address,
+    pub(super) advertise: Address,
     /// The physical host; nodes on one host share one vote [default: the machine id]
     #[arg(long)]
     host_id: Option<String>,
@@ -62,7 +62,7 @@ pub struct JoinOptions {
 }
 
 impl NodeOptions {
-    fn applicant(&self, key: &KeyPair, replaces: bool) -> anyhow::Result<Applicant> {
+    pub(super) fn applicant(&self, key: &KeyPair, replaces: bool) -> anyhow::Result<Applicant> {
         check_name(&self.name).map_err(|error| anyhow!(error))?;
         let host_id = match &self.host_id {
             Some(given) => given.trim().to_owned(),
@@ -85,7 +85,7 @@ impl NodeOptions {
     }
 }
 
-fn require_no_node(dir: &DataDir, path: &Path) -> anyhow::Result<()> {
+pub(super) fn require_no_node(dir: &DataDir, path: &Path) -> anyhow::Result<()> {
     if dir.has_node() {
         let name = dir.identity().map_or_else(|_| "a node".to_owned(), |identity| format!("node {}", identity.node));
         bail!("{} already holds {name}; start it with `tenure agent`, or choose another --data-dir", path.display());

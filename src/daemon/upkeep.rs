@@ -22,6 +22,7 @@ const RETRY_EVERY: Duration = Duration::from_secs(1);
 const ASK_THE_SILENT_EVERY: Duration = Duration::from_secs(5);
 /// Longer than a blip or a restart, in which every peer looks offline.
 const NOT_WAITED_FOR_AFTER: Duration = Duration::from_secs(10);
+const LOST_ARE_CALLED_FOR: Duration = Duration::from_hours(90 * 24);
 const ASKED_AT_ONCE: usize = 3;
 /// A chore often fails once or twice while the agent finds its peers.
 const FAILURES_BEFORE_WARNING: u32 = 3;
@@ -57,6 +58,7 @@ impl Notary {
             never = chore("follow the CA", LOOK_EVERY, follow_trust) => never,
             never = chore("renew this node's certificate", LOOK_EVERY, async || self.renew().await) => never,
             never = chore("catch up with the CA", ASK_THE_SILENT_EVERY, async || self.ask_the_silent(links).await) => never,
+            never = chore("tell lost nodes", RETRY_EVERY, async || self.call_the_lost(links)) => never,
             never = chore("change this node's address", LOOK_EVERY, async || self.advertise().await) => never,
             never = chore("look after the CA's key", LOOK_EVERY, async || self.keep_keys().await) => never,
         }
@@ -144,6 +146,18 @@ impl Notary {
             // As a rule they are simply down, which the links report.
             Err(_) => Ok(()),
         }
+    }
+
+    /// A greeting tells a removed node so. One that a recovery put out may not know this node, and never dial it.
+    fn call_the_lost(&self, links: &Links) -> anyhow::Result<()> {
+        let since = WallTime::now().checked_sub(LOST_ARE_CALLED_FOR)?;
+        self.agent.read_catalog(|catalog| {
+            let is_taken = |address| catalog.nodes().values().any(|node| node.address == address);
+            let lost =
+                catalog.banished().iter().filter(|(_, node)| node.at > since && !is_taken(node.address.as_str()));
+            lost.for_each(|(&id, node)| links.dial(id, &node.address));
+        });
+        Ok(())
     }
 
     async fn advertise(&self) -> anyhow::Result<()> {

@@ -1,11 +1,12 @@
 //! One Raft group on this node, kept running. Nothing here knows what the group's commands mean.
 
-mod inspect;
+pub mod history;
 mod journal;
 mod network;
 mod pacemaker;
 mod replica;
 mod retention;
+mod salvage;
 mod steward;
 mod types;
 
@@ -29,9 +30,10 @@ use network::GroupNetwork;
 pub use network::{RaftCall, RaftReply};
 use pacemaker::Pacemaker;
 pub use replica::{Applied, Changes, Replica, State};
+pub use salvage::{Forced, Remains};
 pub use steward::{Members, Step};
-pub use types::{Command, Outcome};
-use types::{Member, Raft, Seeded, Types};
+pub use types::{Command, Outcome, Types};
+use types::{Member, Raft, Seeded};
 
 /// A thousand groups that all read their logs at once would all be ready last.
 const STARTS_AT_ONCE: usize = 16;
@@ -114,11 +116,14 @@ pub struct Group<S> {
     /// Whether a lease of this node's is waiting for the group to start.
     pub is_urgent: bool,
     instance: watch::Sender<Option<Instance>>,
+    /// To be put in place of all that is stored, at the next start.
+    forced: watch::Sender<Option<Arc<Forced>>>,
 }
 
 impl<S: State> Group<S> {
     pub fn new(services: &Arc<Services>, id: GroupId, first_timing: Timing) -> Self {
-        let state = Arc::new(Replica::new(services.clock.clone(), id, services.journal.clone()));
+        let state =
+            Arc::new(Replica::new(services.clock.clone(), id, services.journal.clone(), services.store.clone()));
         Self {
             id,
             state,
@@ -126,6 +131,7 @@ impl<S: State> Group<S> {
             first_timing,
             is_urgent: true,
             instance: watch::Sender::default(),
+            forced: watch::Sender::default(),
         }
     }
 
@@ -178,7 +184,8 @@ impl<S: State> Group<S> {
         let (services, group) = (self.services.clone(), self.id);
         let _place = if self.is_urgent { None } else { Some(self.services.leisurely_starts.acquire().await?) };
         let _turn = self.services.starts.acquire().await?;
-        let (log, machine) = services.store.open_group(group.0, self.state.clone()).await?;
+        let (mut log, mut machine) = services.store.open_group(group.0, self.state.clone()).await?;
+        self.plant(&mut log, &mut machine).await?;
         let pacemaker = Arc::new(Pacemaker::new(services.clone(), timing));
         let network = GroupNetwork { services: services.clone(), group, timing, pacemaker: pacemaker.clone() };
         let config = Arc::new(raft_config(group, timing).validate()?);
@@ -229,6 +236,7 @@ impl<S: State> Group<S> {
             () = leading => instance.raft.metrics().borrow_watched().running_state.clone().context("Raft failed"),
             () = retimed => Ok(()),
             never = instance.trim_log(&self.state.scales) => never,
+            () = self.until_forced() => Ok(()),
         };
         self.stop().await?;
         result

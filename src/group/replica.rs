@@ -6,14 +6,16 @@
 use std::io;
 use std::sync::Arc;
 
-use openraft::type_config::alias::LogIdOf;
+use openraft::EntryPayload;
+use openraft::type_config::alias::{EntryOf, LogIdOf};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tenure_lease::{Arrivals, EntryId, GroupId, Moment, NodeId, PolicyState, Timeline, Timing};
-use tenure_raft_store::Machine;
+use tenure_raft_store::{Machine, Note, Store};
 use tokio::sync::watch;
 
+use super::history::Chronicle;
 use super::journal::Journal;
 use super::retention::Scales;
 use super::types::{Command, Outcome, Types, entry_id};
@@ -34,14 +36,19 @@ pub trait State: Default + Serialize + DeserializeOwned + Send + Sync + 'static 
     fn extra_weight(&self) -> usize {
         0
     }
+
+    /// `None` for a kind of group that keeps no chronicle.
+    fn chronicled(&self) -> Option<&PolicyState>;
 }
 
 #[derive(Default, Serialize, Deserialize, derive_more::Deref)]
 pub struct Applied<S> {
     #[deref]
-    state: S,
-    /// Of the last command applied. Entry 0 is always a membership.
+    pub(super) state: S,
+    /// Of the last entry applied; in the catalog, of the last command. Entry 0 is always a membership.
     pub index: u64,
+    #[serde(default)]
+    pub(super) chronicle: Chronicle,
 }
 
 pub struct Replica<S> {
@@ -52,12 +59,14 @@ pub struct Replica<S> {
     arrivals: Mutex<Arrivals>,
     timeline: Mutex<Timeline>,
     pub(super) scales: Mutex<Scales>,
+    store: Store,
+    notes: Mutex<Vec<Note>>,
 }
 
 impl<S: State> Replica<S> {
-    pub(super) fn new(clock: Arc<dyn Clock>, group: GroupId, journal: Arc<Journal>) -> Self {
-        let (applied, arrivals, timeline, scales) = Default::default();
-        Self { clock, group, journal, applied, arrivals, timeline, scales }
+    pub(super) fn new(clock: Arc<dyn Clock>, group: GroupId, journal: Arc<Journal>, store: Store) -> Self {
+        let (applied, arrivals, timeline, scales, notes) = Default::default();
+        Self { clock, group, journal, applied, arrivals, timeline, scales, store, notes }
     }
 
     pub fn read<T>(&self, look: impl FnOnce(&Applied<S>) -> T) -> T {
@@ -86,6 +95,42 @@ impl<S: State> Replica<S> {
     /// For an entry that changed a named lease.
     pub fn arrived_by(&self, index: u64) -> Moment {
         self.timeline.lock().of(index, self.clock.now())
+}
+
+    fn chronicle(
+        &self,
+        applied: &mut Applied<S>,
+        log_id: &LogIdOf<Types>,
+        command: &Command,
+        outcome: Option<&Outcome>,
+        is_quiet: bool,
+    ) {
+        let Command::Policy(proposal) = command else { return };
+        let entry = || EntryOf::<Types> { log_id: *log_id, payload: EntryPayload::Normal(command.clone()) };
+        match (proposal.command.lane().filter(|_| is_quiet), outcome) {
+            (Some(lane), _) => {
+                let took_effect = applied.state.timed_entries().any(|timed| timed.index == log_id.index);
+                applied.chronicle.renewed(lane, (log_id.index, proposal.at), took_effect, entry);
+            }
+            (None, Some(Outcome::Policy(Err(rejection)))) => {
+                self.close_chapter(applied, entry(), Some(rejection.to_string()))
+            }
+            (None, _) => self.close_chapter(applied, entry(), None),
+        }
+    }
+
+    fn close_chapter(&self, applied: &mut Applied<S>, entry: EntryOf<Types>, rejected: Option<String>) {
+        let Some(state) = applied.state.chronicled() else { return };
+        self.notes.lock().push(applied.chronicle.close(entry, rejected, state.last_token()));
+        if applied.chronicle.wants_checkpoint() {
+            self.checkpoint(applied);
+        }
+    }
+
+    fn checkpoint(&self, applied: &mut Applied<S>) {
+        let Some(state) = applied.state.chronicled() else { return };
+        let notes = applied.chronicle.checkpoint(&state.checkpoint(), self.store.open_groups());
+        self.notes.lock().extend(notes);
     }
 
     fn prune_arrivals(&self, applied: &Applied<S>) {
@@ -122,6 +167,7 @@ impl<S: State> Machine<Types> for Replica<S> {
                 self.timeline.lock().note(log_id.index, self.arrival(entry_id(log_id)));
             }
             self.scales.lock().add(command);
+            self.chronicle(applied, log_id, command, outcome.as_ref(), is_quiet);
             self.prune_arrivals(applied);
             !is_quiet
         });
@@ -134,6 +180,27 @@ impl<S: State> Machine<Types> for Replica<S> {
     fn is_snapshot_due(&self) -> bool {
         let state = self.read(|applied| applied.extra_weight());
         self.scales.lock().outweighs(state)
+}
+
+    fn witness(&self, entry: &EntryOf<Types>) {
+        self.applied.send_if_modified(|applied| {
+            if entry.log_id.index >= applied.chronicle.next.max(applied.index) && applied.state.chronicled().is_some() {
+                applied.index = entry.log_id.index;
+                self.close_chapter(applied, entry.clone(), None);
+            }
+            false
+        });
+    }
+
+    fn installed(&self) {
+        self.applied.send_if_modified(|applied| {
+            self.checkpoint(applied);
+            false
+        });
+    }
+
+    fn take_notes(&self) -> Vec<Note> {
+        std::mem::take(&mut self.notes.lock())
     }
 
     fn snapshot(&self) -> io::Result<Vec<u8>> {
@@ -186,6 +253,10 @@ impl State for PolicyState {
         let candidates = self.config().into_iter().flat_map(|config| &config.candidates);
         holders.chain(candidates).position(|other| other.id == node).unwrap_or(usize::MAX)
     }
+
+    fn chronicled(&self) -> Option<&PolicyState> {
+        Some(self)
+    }
 }
 
 impl State for Catalog {
@@ -208,5 +279,9 @@ impl State for Catalog {
 
     fn rank(&self, _: NodeId) -> usize {
         0
+    }
+
+    fn chronicled(&self) -> Option<&PolicyState> {
+        None
     }
 }

@@ -27,9 +27,15 @@ pub enum Command {
 }
 
 impl Command {
+    pub fn at(&self) -> Option<tenure_lease::WallTime> {
+        if let Self::Policy(proposal) = self { Some(proposal.at) } else { None }
+    }
+
     pub fn can_be_large(&self) -> bool {
         match self {
-            Self::Catalog(command) => matches!(command, catalog::Command::DropPolicy { .. }),
+            Self::Catalog(command) => {
+                matches!(command, catalog::Command::DropPolicy { .. } | catalog::Command::Restore(_))
+            }
             Self::Policy(proposal) => proposal.command.can_be_large(),
         }
     }

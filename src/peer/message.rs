@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 use tenure_lease::{GroupId, Incarnation, Moment, Stamp, Timing};
 
 use super::Vitals;
-use crate::agent::{Answer, Changed, Mark, Question};
+use crate::agent::{Answer, Changed, Mark, Question, Salvage, Salvaged};
+use crate::diagnosis::Checkup;
 use crate::group::{RaftCall, RaftReply};
 use crate::runtime::{Output, OutputRequest};
 
@@ -28,6 +29,8 @@ pub enum Request {
     Output(GroupId, OutputRequest),
     /// Waits a few seconds for any of the receiver's groups to change.
     Changes(Option<Mark>),
+    Checkup,
+    Salvage(Salvage),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -36,6 +39,8 @@ pub enum Reply {
     Answer(Answer),
     Output(Result<Output, String>),
     Changes(Changed),
+    Checkup(Box<Checkup>),
+    Salvaged(Result<Salvaged, String>),
     /// The node has no running replica of the group, or knows no leader.
     Cannot,
 }

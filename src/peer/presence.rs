@@ -276,6 +276,11 @@ impl Presence {
         self.known.lock().get(&id).map_or(Duration::ZERO, |peer| self.clock.now().since(peer.heard))
     }
 
+    /// `None` if it has not answered since this agent started.
+    pub fn last_heard(&self, id: NodeId) -> Option<Duration> {
+        self.known.lock().get(&id).filter(|peer| peer.vitals.is_some()).map(|peer| self.clock.now().since(peer.heard))
+    }
+
     pub fn unfit_for(&self, id: NodeId) -> Duration {
         let since = self.known.lock().get(&id).and_then(|peer| peer.unfit_since);
         since.map_or(Duration::ZERO, |since| self.clock.now().since(since))

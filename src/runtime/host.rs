@@ -31,6 +31,32 @@ pub struct HostOptions {
     pub cgroup: Option<String>,
 }
 
+impl HostOptions {
+    fn locate_cgroup(&self, owner: &str, run_dir: &RunDir) -> std::io::Result<NodeCgroup> {
+        let node = fingerprint(&[owner.as_bytes(), run_dir.path().as_os_str().as_bytes()]);
+        NodeCgroup::locate(self.cgroup.as_deref().unwrap_or(NodeCgroup::DEFAULT_PARENT), node)
+    }
+
+    /// The cgroup and Docker, as [`HostFacts`](crate::diagnosis::HostFacts) has them. It changes nothing.
+    pub async fn examine(
+        &self,
+        data_dir: &Path,
+        owner: &str,
+        kinds: &[RuntimeKind],
+    ) -> [Option<Result<String, String>>; 2] {
+        let cgroup = RunDir::locate(data_dir, self.run_dir.as_deref()).and_then(|dir| self.locate_cgroup(owner, &dir));
+        let docker = async {
+            let engine = Engine::new(&Neighbours::find()?.docker_host, cgroup.as_ref().ok().cloned())?;
+            engine.version().await
+        };
+        let docker =
+            if kinds.contains(&RuntimeKind::Docker) { Some(docker.await.map_err(|it| it.to_string())) } else { None };
+        let cgroup =
+            cgroup.as_ref().map(|cgroup| cgroup.dir().display().to_string()).map_err(|error| error.to_string());
+        [Some(cgroup).filter(|_| !kinds.is_empty()), docker]
+    }
+}
+
 /// Where the programs are that the agent works with.
 #[derive(Clone, Debug)]
 pub struct Neighbours {
@@ -82,9 +108,7 @@ impl Host {
             "{} is missing; install it beside tenure, or pass `--runtime none`",
             program.display()
         );
-        let parent = options.cgroup.as_deref().unwrap_or(NodeCgroup::DEFAULT_PARENT);
-        let node = fingerprint(&[owner.as_bytes(), run_dir.path().as_os_str().as_bytes()]);
-        let cgroup = NodeCgroup::locate(parent, node);
+        let cgroup = options.locate_cgroup(&owner, &run_dir);
         let mut engine = None;
         if kinds.contains(&RuntimeKind::Docker) {
             engine = Some(reach_docker(&neighbours.docker_host, &run_dir, cgroup.as_ref().ok()).await?);

@@ -1,21 +1,25 @@
 //! The bodies and parameters of the REST API. Nodes are named by their names throughout.
 
 mod cluster;
+mod diagnosis;
 mod events;
 mod leases;
 mod operation;
 mod policy;
 mod raft;
+mod recovery;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use cluster::*;
+pub use diagnosis::*;
 pub use events::*;
 pub use leases::*;
 pub use operation::*;
 pub use policy::*;
 pub use raft::*;
+pub use recovery::*;
 
 /// Every error: an RFC 9457 problem document.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema, thiserror::Error)]

@@ -3,6 +3,7 @@
 //! A scenario asserts what happens and in which order, never how fast: that is the benchmark's job.
 
 mod available;
+mod backups;
 mod calm;
 mod changes;
 mod clocks;

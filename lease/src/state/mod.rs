@@ -6,6 +6,7 @@
 mod batches;
 mod config;
 pub(crate) mod lapse;
+mod invariants;
 mod operations;
 mod recovery;
 mod slots;

@@ -61,7 +61,7 @@ impl PolicyState {
             return Ok(());
         }
         self.configure(at, Revision::default(), &seed.settings, &seed.candidates, actor)?;
-        (self.embargoed, self.stopped, self.deleting) = (true, seed.stopped, seed.deleting);
+        (self.embargoed, self.stopped) = (true, seed.stopped);
         self.last_token = token_floor.max(seed.last_token);
         let reason = if seed.stopped { EndReason::Stop } else { EndReason::LeaseExpired };
         for (slot, holder) in self.slots.iter_mut().zip(&seed.holders) {

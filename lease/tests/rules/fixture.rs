@@ -54,9 +54,14 @@ impl Log {
     }
 
     pub fn apply(&mut self, command: Command) -> Outcome {
+        self.apply_doubting(command, false)
+    }
+
+    pub fn apply_doubting(&mut self, command: Command, is_doubtful: bool) -> Outcome {
         self.index += 1;
         let at = WallTime::from_second(self.index as i64).unwrap();
-        self.state.apply(EntryId { index: self.index, term: 1, leader: NodeId(1) }, &Proposal::new(at, command))
+        self.state
+            .apply(EntryId { index: self.index, term: 1, leader: NodeId(1) }, &Proposal { at, is_doubtful, command })
     }
 
     pub fn configuring(&self, candidates: &str, program: &str) -> Command {

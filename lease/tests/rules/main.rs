@@ -1,12 +1,14 @@
 //! The rules, told as stories and as properties.
 
 mod allowance;
+mod audit;
 mod env_file;
 mod fixture;
 mod health;
 mod holding;
 mod named;
 mod operations;
+mod recovery;
 mod settings;
 mod state;
 mod succession;

@@ -47,10 +47,23 @@ impl Database {
         let refuse = |cause| refusal(dir, cause);
         let lock = DirLock::take(dir)?;
         tenure_migrations::check(dir)?;
-        let database = Self::closed(dir, Ledger::open(dir).map_err(refuse)?, lock);
+        let database = Self::closed(dir, Ledger::open(dir, true).map_err(refuse)?, lock);
         database.open_audited(verify_checksums).map_err(refuse)?;
         database.batches.store(database.ledger.lock().last_batch(), Ordering::Release);
         Ok(database)
+    }
+
+    pub fn open_read_only(dir: &Path) -> Result<(Self, Option<String>), OpenError> {
+        let refuse = |cause| refusal(dir, cause);
+        let lock = DirLock::take(dir)?;
+        tenure_migrations::check(dir)?;
+        let mut ledger = Ledger::open(dir, false).map_err(refuse)?;
+        let db = options().and_then(|options| DB::open_for_read_only(&options, dir.join(ROCKSDB_DIR), false));
+        let db = db.map_err(io_error).map_err(refuse)?;
+        let damage = ledger.audit(&db).err().map(|cause| cause.to_string());
+        let database = Self::closed(dir, ledger, lock);
+        database.replace(Some(db));
+        Ok((database, damage))
     }
 
     fn closed(dir: &Path, ledger: Ledger, lock: DirLock) -> Self {

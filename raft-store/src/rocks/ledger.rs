@@ -61,8 +61,8 @@ impl Ledger {
         Ok(ledger)
     }
 
-    pub fn open(dir: &Path) -> io::Result<Self> {
-        match File::options().read(true).write(true).open(dir.join(FILE)) {
+    pub fn open(dir: &Path, is_written: bool) -> io::Result<Self> {
+        match File::options().read(true).write(is_written).open(dir.join(FILE)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Err(invalid(format!("{FILE} is missing"))),
             file => Ok(Self::with(file?)),
         }

@@ -38,7 +38,8 @@ pub enum OpenError {
 /// Dropping it finishes the pending writes, waiting a few seconds at most, and closes the database.
 pub struct RocksDisk {
     database: Arc<Database>,
-    writer: Writer,
+    /// `None` if it is only being looked at.
+    writer: Option<Writer>,
 }
 
 impl RocksDisk {
@@ -52,6 +53,12 @@ impl RocksDisk {
         Self::start(Database::open(dir)?)
     }
 
+    /// Changes no file, and drops every write. Also returns what `open` would refuse the store for, if anything.
+    pub fn open_read_only(dir: &Path) -> Result<(Self, Option<String>), OpenError> {
+        let (database, damage) = Database::open_read_only(dir)?;
+        Ok((Self { database: Arc::new(database), writer: None }, damage))
+    }
+
     /// Rises before any write is reported durable, and no crash lowers it. It never waits for the disk.
     pub fn durable_batches(&self) -> u64 {
         self.database.batches.load(Ordering::Acquire)
@@ -60,7 +67,7 @@ impl RocksDisk {
     fn start(database: Database) -> Result<Self, OpenError> {
         let database = Arc::new(database);
         let writer = Writer::spawn(database.clone()).map_err(|cause| database::refusal(database.dir(), cause))?;
-        Ok(Self { database, writer })
+        Ok(Self { database, writer: Some(writer) })
     }
 
     async fn read<T: Send + 'static>(
@@ -85,11 +92,15 @@ fn owned((key, value): (Box<[u8]>, Box<[u8]>)) -> Pair {
 #[async_trait]
 impl Disk for RocksDisk {
     fn write(&self, ops: Vec<Op>, done: Done) {
-        self.writer.submit(ops, Some(done));
+        if let Some(writer) = &self.writer {
+            writer.submit(ops, Some(done));
+        }
     }
 
     fn write_lazily(&self, ops: Vec<Op>) {
-        self.writer.submit(ops, None);
+        if let Some(writer) = &self.writer {
+            writer.submit(ops, None);
+        }
     }
 
     async fn get(&self, key: Key) -> io::Result<Option<Vec<u8>>> {

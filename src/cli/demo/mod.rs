@@ -4,6 +4,7 @@ mod cluster;
 mod journal;
 mod scratch;
 
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
@@ -14,7 +15,7 @@ use tenure_lease::settings::{Process, Settings};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::output::say;
-use super::{events, status};
+use super::{events, status, web};
 pub use cluster::tethered;
 use cluster::{Cluster, NAMES};
 pub use journal::workload;
@@ -28,6 +29,9 @@ pub struct Options {
     /// The lease ttl, from 500ms
     #[arg(long, default_value = "5s", value_parser = super::span)]
     ttl: Span,
+    /// Keep the nodes and their web page running afterwards, until Ctrl-C
+    #[arg(long)]
+    stay: bool,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -35,10 +39,11 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let mut hang_up = signal(SignalKind::hangup())?;
     let scratch = Scratch::create()?;
+    let is_over = Cell::new(false);
     let shown = tokio::select! {
-        shown = show(&scratch, options.ttl) => shown,
+        shown = show(&scratch, options, &is_over) => shown,
         _ = futures::future::select_all([&mut interrupt, &mut terminate, &mut hang_up].map(|signal| Box::pin(signal.recv()))) => {
-            Err(anyhow::anyhow!("interrupted"))
+            if is_over.get() { Ok(()) } else { Err(anyhow::anyhow!("interrupted")) }
         }
     };
     scratch.remove().and(shown)?;
@@ -69,7 +74,7 @@ async fn show_status(client: &Client, what: &str, is_reached: impl Fn(&Policy) -
     say(status::describe(&reached.await?))
 }
 
-async fn show(scratch: &Scratch, ttl: Span) -> anyhow::Result<()> {
+async fn show(scratch: &Scratch, &Options { ttl, stay }: &Options, is_over: &Cell<bool>) -> anyhow::Result<()> {
     let journal = scratch.file("journal");
     let command = [std::env::current_exe()?, "demo-workload".into(), journal.clone()];
     let settings = Settings {
@@ -86,6 +91,8 @@ async fn show(scratch: &Scratch, ttl: Span) -> anyhow::Result<()> {
     say("1. Starting three nodes on this machine: a, b and c.")?;
     let mut cluster = Cluster::new(scratch);
     cluster.start().await?;
+    let page = web::address(&cluster.client("c")?, Some("c"), Span(Duration::from_hours(24))).await?;
+    say(format_args!("   Watch along on the web page; the browser will warn of the demo's own CA:\n   {page}\n"))?;
     say("2. Applying a policy. Its workload writes its node and token to one file, every 5 ms.\n")?;
     let client = cluster.client("c")?;
     client.apply(&settings, false).await?;
@@ -131,5 +138,11 @@ async fn show(scratch: &Scratch, ttl: Span) -> anyhow::Result<()> {
     say(format_args!(
         "\n4. By the workload's own file: a gap of {:.2} s, and no overlap.",
         new.at.since(last).as_secs_f64()
-    ))
+    ))?;
+    is_over.set(true);
+    if stay {
+        say("\nThe nodes and the web page stay up until Ctrl-C.")?;
+        std::future::pending::<()>().await;
+    }
+    say("\nWith --stay, the nodes and the web page would stay up for a closer look.")
 }

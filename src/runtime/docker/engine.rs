@@ -58,6 +58,13 @@ impl Engine {
         )
     }
 
+    /// Fails if dockerd is absent, unsuitable or slow.
+    pub async fn version(&self) -> Result<String, RuntimeError> {
+        let asking = async { self.call("give its version", self.connect().await?.docker.version()).await };
+        let late = |_| Unavailable(format!("dockerd at {} does not answer", self.host));
+        Ok(timeout(2 * PATIENCE_AT_START, asking).await.map_err(late)??.version.unwrap_or_default())
+    }
+
     pub(super) async fn connect(&self) -> Result<Connection, RuntimeError> {
         if let Some(connection) = self.connection.lock().clone().filter(Connection::is_current) {
             return Ok(connection);

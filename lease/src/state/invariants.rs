@@ -1,0 +1,25 @@
+//! What holds of every state, and of every step from one to the next, whatever the entries were.
+
+use std::collections::BTreeSet;
+
+use super::PolicyState;
+use crate::Token;
+
+impl PolicyState {
+    /// `earlier` is the last token of an earlier state.
+    pub fn broken_invariants(&self, earlier: Token) -> impl Iterator<Item = &'static str> + use<> {
+        let leases = || self.leases().map(|(_, lease)| lease);
+        let distinct = |numbers: Vec<u64>| numbers.len() == BTreeSet::from_iter(&numbers).len();
+        let first_id = self.events.kept().next().map_or(1, |event| event.id);
+        let invariants = [
+            (distinct(leases().map(|lease| lease.node.id.0).collect()), "a node holds two slots"),
+            (distinct(leases().map(|lease| lease.token.0).collect()), "two leases have one token"),
+            (leases().all(|lease| lease.token <= self.last_token), "a lease has a token that was never given"),
+            (earlier <= self.last_token, "the last token has fallen"),
+            (self.last_token < Token::LIMIT, "the last token is not below 2^53"),
+            (!self.embargoed || leases().next().is_none(), "a lease is held while a recovery waits"),
+            (first_id + self.events.len() as u64 == self.events.last_id() + 1, "the audit events have a gap"),
+        ];
+        invariants.into_iter().filter(|(holds, _)| !holds).map(|(_, broken)| broken)
+    }
+}
