@@ -228,6 +228,7 @@ impl Command {
         "restore",
         "embargo",
         "reopen",
+        "leases",
     ];
 
     pub fn kind(&self) -> &'static str {

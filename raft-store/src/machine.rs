@@ -35,7 +35,7 @@ pub trait Machine<C: RaftTypeConfig>: Send + Sync + 'static {
     /// Lets a large state put off a snapshot that openraft's count of entries calls for.
     fn is_snapshot_due(&self) -> bool {
         true
-}
+    }
 
     /// Called for those others.
     fn witness(&self, _entry: &C::Entry) {}

@@ -173,7 +173,7 @@ fn may_ask(from: NodeId, question: &Question) -> bool {
     let takes_slot = match question {
         Question::Propose(Command::Policy(proposal)) => proposal.command.is_for_leaders(),
         Question::Propose(Command::Catalog(command)) => matches!(command, crate::catalog::Command::Reopen { .. }),
-        Question::Fresh(_) | Question::Stale(_) => false,
+        Question::Fresh(_) | Question::Stale(_) | Question::Errand(_) => false,
     };
     !takes_slot && speaker(question).is_none_or(|speaker| speaker == from)
 }

@@ -95,7 +95,7 @@ impl<S: State> Replica<S> {
     /// For an entry that changed a named lease.
     pub fn arrived_by(&self, index: u64) -> Moment {
         self.timeline.lock().of(index, self.clock.now())
-}
+    }
 
     fn chronicle(
         &self,
@@ -180,7 +180,7 @@ impl<S: State> Machine<Types> for Replica<S> {
     fn is_snapshot_due(&self) -> bool {
         let state = self.read(|applied| applied.extra_weight());
         self.scales.lock().outweighs(state)
-}
+    }
 
     fn witness(&self, entry: &EntryOf<Types>) {
         self.applied.send_if_modified(|applied| {

@@ -5,8 +5,8 @@
 
 mod batches;
 mod config;
-pub(crate) mod lapse;
 mod invariants;
+pub(crate) mod lapse;
 mod operations;
 mod recovery;
 mod slots;
