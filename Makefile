@@ -36,6 +36,7 @@ lint: deps
 	env rustfmt --edition 2024 --check integration/workload/main.rs
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	$(CARGO) check --locked --workspace
+	PATH="$(CURDIR)/.deps/tools/bin:$$PATH" biome ci src/web
 	shellcheck .ci/run scripts/* examples/leases/*.sh
 	flake8 --max-line-length=120 examples/leases
 	mypy --strict --cache-dir=/dev/null examples/leases

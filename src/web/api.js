@@ -28,7 +28,11 @@ export async function* watch(cursor, signal) {
   const timer = () => setTimeout(() => silence.abort(new Error("the agent is silent")), SILENT_AFTER_MS);
   let [timeout, rest] = [timer(), ""];
   try {
-    const response = await request(["watch"], cursor ? { after: cursor } : {}, AbortSignal.any([signal, silence.signal]));
+    const response = await request(
+      ["watch"],
+      cursor ? { after: cursor } : {},
+      AbortSignal.any([signal, silence.signal]),
+    );
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     for (let chunk; !(chunk = await reader.read()).done; ) {
       clearTimeout(timeout);

@@ -9,11 +9,22 @@ export function element(tag, className, ...children) {
 
 export const badge = (level, text) => element("span", `badge ${level}`, text);
 export const mono = (text) => element("span", "mono", text);
-export const card = (title, className, ...children) => element("section", className, element("h2", "", title), children);
+export const card = (title, className, ...children) =>
+  element("section", className, element("h2", "", title), children);
 
 export function table(headings, rows) {
-  const head = element("tr", "", headings.map((heading) => element("th", "", heading)));
-  const body = rows.map((cells) => element("tr", "", cells.map((cell) => element("td", "", cell))));
+  const head = element(
+    "tr",
+    "",
+    headings.map((heading) => element("th", "", heading)),
+  );
+  const body = rows.map((cells) =>
+    element(
+      "tr",
+      "",
+      cells.map((cell) => element("td", "", cell)),
+    ),
+  );
   return element("table", "", element("thead", "", head), element("tbody", "", body));
 }
 

@@ -87,7 +87,8 @@ async function render() {
     ]);
     if (own !== session || name !== fragment().get("policy")) continue;
     show(main, view);
-    const describe = ({ name, excluded }) => (excluded ? badge("problem", `${name}: ${excluded}`) : badge("quiet", name));
+    const describe = ({ name, excluded }) =>
+      excluded ? badge("problem", `${name}: ${excluded}`) : badge("quiet", name);
     if (list) show(part("nodes"), list.nodes.map(describe));
   }
   isRendering = false;

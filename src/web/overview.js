@@ -55,5 +55,7 @@ export function overview(policies, filter) {
     (found.length === 0 && "None matches the filter.") ||
     (found.length > ROWS_SHOWN && `${found.length - ROWS_SHOWN} more are not shown; use the filter.`);
   const title = `Policies: ${policies.length}${troubled ? `, ${troubled} to look at` : ""}`;
-  return [card(title, "", table(headings, found.slice(0, ROWS_SHOWN).map(row)), remark && element("p", "quiet", remark))];
+  return [
+    card(title, "", table(headings, found.slice(0, ROWS_SHOWN).map(row)), remark && element("p", "quiet", remark)),
+  ];
 }

@@ -21,16 +21,24 @@ export async function loadPolicy(name) {
 }
 
 function heading({ policy, findings }) {
-  const advice = findings.filter((finding) => finding.level !== "ok").map(({ level, message, cure }) => {
-    const remedy = element("span", "quiet", " Cure: ", withCode(cure.replaceAll("POLICY", policy.name)));
-    return element("p", "", badge(level, level), `${message}.`, remedy);
-  });
+  const advice = findings
+    .filter((finding) => finding.level !== "ok")
+    .map(({ level, message, cure }) => {
+      const remedy = element("span", "quiet", " Cure: ", withCode(cure.replaceAll("POLICY", policy.name)));
+      return element("p", "", badge(level, level), `${message}.`, remedy);
+    });
   // The findings say the rest, and with a cure.
   const notes = concerns(policy).filter((concern) => !concern.includes("voter margin"));
   return element(
     "div",
     "",
-    element("h1", "", `${policy.name} `, modeBadge(policy), badge(policy.partitionMode === "strict" ? "quiet" : "warning", policy.partitionMode)),
+    element(
+      "h1",
+      "",
+      `${policy.name} `,
+      modeBadge(policy),
+      badge(policy.partitionMode === "strict" ? "quiet" : "warning", policy.partitionMode),
+    ),
     element("p", "quiet", `Lease ttl ${policy.leaseTtl}, revision ${policy.revision}. Times are in UTC.`),
     notes.map((note) => element("p", "warning", note)),
     advice,
@@ -39,19 +47,35 @@ function heading({ policy, findings }) {
 
 function holders({ policy }) {
   const { holders, voters, witness, voterMargin, excludedNodes } = policy.lease;
-  const rows = holders.map((it) => [String(it.slot), holderBadge(it, policy), mono(it.token ?? "-"), time(it.holderSince)]);
+  const rows = holders.map((it) => [
+    String(it.slot),
+    holderBadge(it, policy),
+    mono(it.token ?? "-"),
+    time(it.holderSince),
+  ]);
   const names = voters.map((name) => (name === witness.nodeId ? `${name} (witness)` : name)).join(", ");
   return card(
     "Holders",
     "half",
     rows.length > 0 && table(["Slot", "Holder", "Token", "Since"], rows),
     element("p", "", `Voters ${names} `, marginBadge(voterMargin)),
-    element("p", "", excludedNodes.map(({ nodeId, reason }) => badge("warning", `${nodeId} is excluded: ${reason}`))),
+    element(
+      "p",
+      "",
+      excludedNodes.map(({ nodeId, reason }) => badge("warning", `${nodeId} is excluded: ${reason}`)),
+    ),
   );
 }
 
 function candidates({ candidates }) {
-  return card("Candidates", "half", table(["Node", "Now"], candidates.map((it) => [it.nodeId, withCode(it.text)])));
+  return card(
+    "Candidates",
+    "half",
+    table(
+      ["Node", "Now"],
+      candidates.map((it) => [it.nodeId, withCode(it.text)]),
+    ),
+  );
 }
 
 /** Each ends when it was fenced, or else when the slot passed on. */
@@ -78,7 +102,9 @@ function holdings(events, policy) {
     const { slot, token, reason } = event.details;
     const isUnplanned = ["lease_expired", "superseded", "host_frozen", "watchdog_lost", "unhealthy"].includes(reason);
     const label = `${policy.replicas > 1 ? `slot ${slot}, ` : ""}token ${token}${reason ? `, after ${reason}` : ""}`;
-    const made = Object.assign(element("div", isUnplanned ? "bar unplanned" : "bar", label), { title: `${label}, from ${event.at}` });
+    const made = Object.assign(element("div", isUnplanned ? "bar unplanned" : "bar", label), {
+      title: `${label}, from ${event.at}`,
+    });
     made.style.left = `min(${(100 * (from - start)) / length}%, 100% - 4px)`;
     made.style.width = `${(100 * Math.max(to - from, 0)) / length}%`;
     return made;
@@ -91,28 +117,44 @@ function holdings(events, policy) {
   return card("Holdings", "", lanes, axis);
 }
 
-function takeover({ cause, timeline }) {
+function takeover({ takeover, cause, timeline }) {
+  if (!takeover) return null;
+  const { slot, fromNodeId, toNodeId } = takeover.details;
+  const move = `Slot ${slot} went ${fromNodeId ? `from ${fromNodeId} ` : ""}to ${toNodeId}. `;
   const start = Date.parse(timeline.find((step) => step.at)?.at);
   const after = (at) => (at ? mono(`+${((Date.parse(at) - start) / 1000).toFixed(3)} s`) : "");
   const rows = timeline.map(({ at, text }) => [time(at), after(at), text]);
-  return cause && card("Last takeover", "", element("p", "", withCode(cause)), table(["Time", "After", "What happened"], rows));
+  return card(
+    "Last takeover",
+    "",
+    element("p", "", move, withCode(cause)),
+    table(["Time", "After", "What happened"], rows),
+  );
 }
 
 function audit(events) {
   const rows = events.toReversed().map(({ at, action, actor, details }) => {
     const move = [details.fromNodeId, details.toNodeId].filter(Boolean).join(" → ");
-    const words = [move, details.reason, details.message, details.voters?.join(", "), details.revision && `revision ${details.revision}`];
+    const words = [
+      move,
+      details.reason,
+      details.message,
+      details.voters?.join(", "),
+      details.revision && `revision ${details.revision}`,
+    ];
     const by = [actor && `by ${actor}`, details.note && `“${details.note}”`];
     return [time(at), action.split(".").pop(), [...words, ...by].filter(Boolean).join(", ")];
   });
   return card("Events", "half", element("div", "scroll", table(["Time", "Action", "Details"], rows)));
 }
 
-function raftLog({ entries, answeredBy }) {
-  const rows = entries.toReversed().map(({ index, lastIndex, count, at, text, rejected }) => [
-    mono(count > 1 ? `${index}-${lastIndex}` : String(index)),
-    time(at),
-    [text, count > 1 && `, ${count} times`, rejected && element("span", "warning", ` (rejected: ${rejected})`)],
-  ]);
-  return card(`Raft log, from ${answeredBy}`, "half", element("div", "scroll", table(["Entry", "Time", "Sentence"], rows)));
+function raftLog({ entries }) {
+  const rows = entries
+    .toReversed()
+    .map(({ index, lastIndex, count, at, text, rejected }) => [
+      mono(count > 1 ? `${index}-${lastIndex}` : String(index)),
+      time(at),
+      [text, count > 1 && `, ${count} times`, rejected && element("span", "warning", ` (rejected: ${rejected})`)],
+    ]);
+  return card("Raft log", "half", element("div", "scroll", table(["Entry", "Time", "Sentence"], rows)));
 }

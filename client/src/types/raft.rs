@@ -68,7 +68,7 @@ pub struct RaftLog {
     pub entries: Vec<RaftEntry>,
     /// What was asked for and is kept on no node that answered.
     pub missing: Vec<IndexRange>,
-    /// The `from` that gives what comes next. A run that is still `open` comes again, longer.
+    /// The `from` that gives what comes next. A run that reaches into that page, or is still `open`, comes again.
     pub next: u64,
 }
 

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -41,6 +42,13 @@ pub fn tool(path: &str) -> PathBuf {
     let program = repository().join(".deps/tools").join(path);
     assert!(program.exists(), "{} is missing; `make test` installs it", program.display());
     program
+}
+
+/// One of those on `host`, in the host's directory.
+pub fn tool_on(host: &Host, path: &str) -> Command {
+    let mut command = host.command("env");
+    command.arg("--chdir").arg(host.dir()).arg(tool(path));
+    command
 }
 
 pub fn url(host: &Host) -> String {

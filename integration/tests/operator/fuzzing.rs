@@ -40,8 +40,8 @@ fn no_request_gets_a_server_error_or_an_answer_that_the_document_does_not_allow(
         [("parameters = { 'path.name' = 'known' }\n", &["--exclude-method=DELETE"][..]), ("", &[])]
     {
         fs::write(a.dir().join("schemathesis.toml"), format!("{parameters}{CONFIG}")).unwrap();
-        let mut fuzzer = a.command(tool("schemathesis/bin/schemathesis"));
-        fuzzer.current_dir(a.dir()).args(["--no-color", "run", &format!("{}/v1/openapi.json", url(a))]);
+        let mut fuzzer = tool_on(a, "schemathesis/bin/schemathesis");
+        fuzzer.args(["--no-color", "run", &format!("{}/v1/openapi.json", url(a))]);
         fuzzer.args([
             "--tls-verify=ca.pem",
             "--header",

@@ -51,9 +51,9 @@ fn prometheus_scrapes_a_failover_and_can_answer_every_query_of_the_dashboard() {
     fs::write(c.dir().join("prometheus.yml"), config).unwrap();
     fs::write(c.dir().join("alerts.yml"), format!("{}    interval: 1s\n", read("examples/prometheus/alerts.yml")))
         .unwrap();
-    let mut server = c.command(tool("prometheus/usr/bin/prometheus"));
+    let mut server = tool_on(c, "prometheus/usr/bin/prometheus");
     server.args(["--config.file=prometheus.yml", "--storage.tsdb.path=tsdb", "--web.listen-address=127.0.0.1:9090"]);
-    let _server = Running::spawn(server.current_dir(c.dir()).stderr(Stdio::null()));
+    let _server = Running::spawn(server.stderr(Stdio::null()));
     let query = |expression: &str| {
         let asking =
             ["--silent", "http://127.0.0.1:9090/api/v1/query", "--data-urlencode", &format!("query={expression}")];

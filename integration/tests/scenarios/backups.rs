@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
-use tenure_integration::bed::{AGENT_PORT, Bed, Host, Outcome, POLICY, PROCESSES, Signal, now, wait_until};
+use tenure_integration::bed::{AGENT_PORT, Bed, Host, Outcome, POLICY, Signal, now, wait_until};
 use tenure_lease::audit::Action;
 use tenure_lease::{Timing, WallTime};
 

@@ -6,6 +6,18 @@ use super::PolicyState;
 use crate::Token;
 
 impl PolicyState {
+    /// A checkpoint without what routine renewals change, so that it is the same all through a run of them.
+    #[must_use]
+    pub fn apart_from_renewals(&self) -> Self {
+        let mut state = self.checkpoint();
+        for slot in &mut state.slots {
+            if let Some(claim) = slot.lease.as_mut().and_then(|lease| lease.claim.as_mut()) {
+                (slot.changed, claim.stamp) = Default::default();
+            }
+        }
+        state
+    }
+
     /// `earlier` is the last token of an earlier state.
     pub fn broken_invariants(&self, earlier: Token) -> impl Iterator<Item = &'static str> + use<> {
         let leases = || self.leases().map(|(_, lease)| lease);

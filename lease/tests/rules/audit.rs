@@ -17,9 +17,10 @@ fn a_takeover_is_timed_by_the_best_clock_and_corrected_when_a_better_is_known() 
     ] {
         let mut log = Log::of("ab");
         log.apply_doubting(log.granting('a'), is_leader_doubtful).unwrap();
+        let token = log.state.last_token();
         let renewal = Renewal {
             slot: SLOT,
-            token: Token(1),
+            token,
             stamp: stamp(1, 1),
             ttl: T,
             claims: Some(Revision(1)),
@@ -37,9 +38,9 @@ fn a_takeover_is_timed_by_the_best_clock_and_corrected_when_a_better_is_known() 
         assert_eq!((claim(&log).since, claim(&log).source), (at, source));
 
         let better = WallTime::constant(4, 500_000_000);
-        for (name, token, sequence) in [('b', 1, 10), ('a', 2, 11), ('a', 1, 12)] {
+        for (name, token, sequence) in [('b', token, 10), ('a', token.next(), 11), ('a', token, 12)] {
             assert_eq!(claim(&log).since, at, "only the holder may correct it, and only for that token");
-            let condition = Condition { claimed_at: Some((Token(token), better)), ..Condition::default() };
+            let condition = Condition { claimed_at: Some((token, better)), ..Condition::default() };
             log.apply(Command::Report { node: node(name), stamp: stamp(1, sequence), condition }).unwrap();
         }
         assert_eq!(

@@ -31,7 +31,8 @@ impl Tape {
             });
         }
         if !is_filtered(request) {
-            let limit = limit(request) as u64;
+            // One more, which tells where the next page begins.
+let limit = limit(request) as u64 + 1;
             in_full = if request.from.is_some() {
                 in_full.start..in_full.end.min(in_full.start.saturating_add(limit))
             } else {
@@ -50,7 +51,7 @@ impl Tape {
             line.index < wanted.end
                 && line.last_index >= wanted.start
                 && request.since.is_none_or(|since| clock >= Some(since))
-                && request.until.is_none_or(|until| line.at.or(clock) <= Some(until))
+                && request.until.is_none_or(|until| line.at.or(clock).is_some_and(|at| at <= until))
                 && request
                     .kind
                     .as_ref()
@@ -82,13 +83,14 @@ fn limit(request: &RaftLogRequest) -> usize {
 }
 
 fn cut_to_limit(log: &mut RaftLog, request: &RaftLogRequest) {
-    let Some(surplus) = log.entries.len().checked_sub(limit(request)) else { return };
     if request.from.is_some() || request.since.is_some() {
-        log.entries.truncate(limit(request));
-        let after = log.entries.last().map_or(0, |last| if request.fold { last.last_index } else { last.last_index.min(log.first_index.saturating_sub(1)).max(last.index) } + 1);
-        log.next = log.next.min(after);
-        log.missing.retain(|gap| gap.from < after);
-    } else {
+        // Runs that began earlier do not count, or a page could be nothing else.
+        let begun = log.entries.iter().take_while(|line| Some(line.index) < request.from).count();
+        let Some(first_cut) = log.entries.get(begun + limit(request)).map(|line| line.index) else { return };
+        log.entries.truncate(begun + limit(request));
+        log.next = log.next.min(first_cut);
+        log.missing.retain(|gap| gap.from < first_cut);
+    } else if let Some(surplus) = log.entries.len().checked_sub(limit(request)) {
         log.entries.drain(..surplus);
         log.missing.retain(|gap| gap.from > log.entries[0].index);
     }
@@ -149,7 +151,7 @@ pub(super) fn describe(entry: &Entry) -> RaftEntry {
         ..RaftEntry::default()
     };
     match &entry.payload {
-        EntryPayload::Blank => plain("blank", format!("a leader begins term {}", leader.term)),
+        EntryPayload::Blank => plain("blank", format!("term {} begins, under a newly elected leader", leader.term)),
         EntryPayload::Membership(membership) => {
             let names = |ids: &mut dyn Iterator<Item = _>| {
                 let names: Vec<_> = ids.filter_map(|id| Some(membership.get_node(&id)?.name.as_str())).collect();

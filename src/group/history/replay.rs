@@ -232,9 +232,8 @@ impl Tape {
                 state
                     .broken_invariants(earlier)
                     .for_each(|broken| replica.faults.push(format!("at entry {index} {broken}")));
-                // Replicas that have applied different amounts still have most of these points in common.
-                if is_notable && stage != Stage::Checkpoint || last - index < 64 {
-                    digests.states.insert(index, digest(&state.checkpoint()));
+                if is_notable {
+                    digests.states.insert(index, digest(&state.apart_from_renewals()));
                 }
             }
             if count % YIELD_EVERY == 0 {
@@ -246,6 +245,6 @@ impl Tape {
 
 /// As far back as both have their audit events.
 fn agree(one: &PolicyState, other: &PolicyState) -> bool {
-    one.checkpoint() == other.checkpoint()
+    one.apart_from_renewals() == other.apart_from_renewals()
         && one.events().kept().rev().zip(other.events().kept().rev()).all(|(a, b)| a == b)
 }
