@@ -34,7 +34,7 @@ export async function* watch(cursor, signal) {
       AbortSignal.any([signal, silence.signal]),
     );
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-    for (let chunk; !(chunk = await reader.read()).done; ) {
+    for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
       clearTimeout(timeout);
       timeout = timer();
       const blocks = (rest + chunk.value).split("\n\n");

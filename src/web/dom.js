@@ -57,13 +57,13 @@ export function marginBadge({ margin, reachable, voters }) {
 
 /** Leaves what has not changed alone, so that a selection or a scroll position outlasts an update. */
 export function show(parent, children) {
-  children.forEach((child, place) => {
+  for (const [place, child] of children.entries()) {
     const old = parent.children[place];
-    if (!old) return parent.append(child);
-    if (old.isEqualNode(child)) return;
-    const scrolled = old.querySelector(".scroll")?.scrollTop;
-    old.replaceWith(child);
+    if (old?.isEqualNode(child)) continue;
+    const scrolled = old?.querySelector(".scroll")?.scrollTop;
+    if (old) old.replaceWith(child);
+    else parent.append(child);
     if (scrolled) child.querySelector(".scroll")?.scrollTo(0, scrolled);
-  });
-  [...parent.children].slice(children.length).forEach((surplus) => surplus.remove());
+  }
+  for (const surplus of [...parent.children].slice(children.length)) surplus.remove();
 }

@@ -22,7 +22,7 @@ function signOut(why) {
   session = null;
   token.forget();
   part("refusal").textContent = why;
-  [main, part("nodes"), part("link")].forEach((emptied) => emptied.replaceChildren());
+  for (const emptied of [main, part("nodes"), part("link")]) emptied.replaceChildren();
   showFrame();
 }
 
@@ -49,7 +49,7 @@ async function follow(own) {
           continue;
         }
         const names = new Set(data.names ?? own.policies.keys());
-        [...own.policies.keys()].filter((name) => !names.has(name)).forEach((name) => own.policies.delete(name));
+        for (const name of own.policies.keys()) if (!names.has(name)) own.policies.delete(name);
         [cursor, own.isSynced] = [id, true];
         showLink(null);
         render();

@@ -32,7 +32,7 @@ impl Tape {
         }
         if !is_filtered(request) {
             // One more, which tells where the next page begins.
-let limit = limit(request) as u64 + 1;
+            let limit = limit(request) as u64 + 1;
             in_full = if request.from.is_some() {
                 in_full.start..in_full.end.min(in_full.start.saturating_add(limit))
             } else {
