@@ -57,5 +57,22 @@ pub fn finish(routes: &utoipa::openapi::OpenApi) -> Value {
     let mut settings = schemas["Settings"].clone();
     settings["additionalProperties"] = true.into();
     schemas["Policy"]["allOf"][0] = settings;
+    for notice in schemas["Notice"]["oneOf"].as_array_mut().into_iter().flatten() {
+        let data = &mut notice["properties"]["data"];
+        *data = json!({ "type": "string", "contentMediaType": "application/json", "contentSchema": data.take() });
+    }
+    widen_unsigned(&mut document);
     document
+}
+
+/// utoipa calls a `u64` an `int64` that is not negative, which leaves half of them out.
+fn widen_unsigned(value: &mut Value) {
+    if value["format"] == "int64" && value["minimum"].is_number() {
+        value["format"] = "uint64".into();
+    }
+    match value {
+        Value::Object(members) => members.values_mut().for_each(widen_unsigned),
+        Value::Array(items) => items.iter_mut().for_each(widen_unsigned),
+        _ => {}
+    }
 }

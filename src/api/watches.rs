@@ -37,7 +37,7 @@ struct WatchParams {
 /// Watch every policy
 #[utoipa::path(
     get, path = "/v1/watch", params(WatchParams),
-    responses((status = 200, content_type = "text/event-stream", body = String)),
+    responses((status = 200, content_type = "text/event-stream", body = Notice)),
 )]
 async fn watch_policies(
     api: State,
@@ -51,7 +51,7 @@ async fn watch_policies(
 #[utoipa::path(
     get, path = "/v1/policies/{name}/watch", params(("name" = String, Path), WatchParams),
     responses(
-        (status = 200, content_type = "text/event-stream", body = String),
+        (status = 200, content_type = "text/event-stream", body = Notice),
         (status = 410, description = "`cursor_too_old`"),
     ),
 )]

@@ -59,6 +59,20 @@ impl Fleet {
         self.runtime.block_on(answers.try_collect()).expect("the agent answers")
     }
 
+    /// Changes the first policy that many times, in a way that restarts nothing.
+    pub fn lengthen_log(&self, changes: u64) {
+        let client = Client::local(&self.host(0).data_dir()).expect("a client");
+        let changing = async {
+            let mut settings = client.policy(&self.policies[0], Read::Linearizable).await?.settings;
+            for change in 0..changes {
+                settings.stop_grace.0 = std::time::Duration::from_secs(1 + change % 2);
+                client.apply(&settings, false).await?;
+            }
+            Ok::<_, Error>(())
+        };
+        self.runtime.block_on(changing).expect("the agent answers");
+    }
+
     /// Every copy runs, has its standbys, and is on the node that leads its group.
     pub fn await_settled(&self) {
         wait_until("every policy is settled", || {

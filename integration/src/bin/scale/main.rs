@@ -1,6 +1,7 @@
 //! Measures what policies cost as they and their voters grow in number, and how a full node restarts, dies and is drained.
 
 mod fleet;
+mod timings;
 
 use std::process::ExitCode;
 use std::thread::sleep;
@@ -8,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use clap::Parser;
 use fleet::Fleet;
-use tenure_integration::bed::{Signal, built_program, wait_until};
+use tenure_integration::bed::{Signal, wait_until};
 use tenure_integration::usage;
 use tenure_lease::audit::Action;
 use tenure_lease::{Span, Timing, WallTime};
@@ -26,6 +27,9 @@ struct Options {
     /// How long each smaller size is watched; 0s leaves them out
     #[arg(long, default_value = "20s", value_parser = span)]
     growth: Span,
+    /// Only time each command and route, with one policy, with one that has a long log, and on full nodes
+    #[arg(long)]
+    timings: bool,
 }
 
 fn span(text: &str) -> Result<Span, String> {
@@ -34,6 +38,10 @@ fn span(text: &str) -> Result<Span, String> {
 
 fn main() -> ExitCode {
     let options = Options::parse();
+    if options.timings {
+        timings::print(options.policies);
+        return ExitCode::SUCCESS;
+    }
     println!(
         "| Policies | Voters | Cores, all nodes | Busiest node | Agent | Watchdog | `status` of one | of all | Restarts | Elections |"
     );
@@ -60,7 +68,7 @@ fn watch(fleet: &Fleet, span: Duration) -> usize {
     let terms = fleet.terms(fleet.host(0));
     let usage = usage::measure(fleet.hosts(), span);
     let most = |of: fn(&usage::Usage) -> f64| usage.iter().map(of).fold(0.0, f64::max);
-    let (one, all) = (time_status(fleet, &[&fleet.policies[0]]), time_status(fleet, &[]));
+    let (one, all) = (timings::command(fleet, "status p0"), timings::command(fleet, "status"));
     let elections = fleet.terms(fleet.host(0)).iter().zip(terms).map(|(after, before)| after - before).sum::<u64>();
     let restarts = fleet.start_count() - fleet.policies.len();
     println!(
@@ -117,19 +125,4 @@ fn drain(fleet: &Fleet) -> usize {
     let restarts = fleet.start_count() - started - held;
     println!("| Then a second is drained | Its {held} slots are handed off and ready within {took:.1?} | {restarts} |");
     restarts
-}
-
-/// The median of a few runs of the command, on a node that does not lead the first policy.
-fn time_status(fleet: &Fleet, arguments: &[&str]) -> Duration {
-    let mut command = std::process::Command::new(built_program("tenure"));
-    command.arg("status").args(arguments).arg("--data-dir").arg(fleet.host(1).data_dir());
-    let mut run = || {
-        let began = Instant::now();
-        let output = command.output().expect("tenure runs");
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        began.elapsed()
-    };
-    let mut times: Vec<_> = (0..11).map(|_| run()).collect();
-    times.sort();
-    times[times.len() / 2]
 }
