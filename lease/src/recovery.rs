@@ -23,7 +23,8 @@ pub fn token_floor(now: WallTime, known: Token, seen: Option<WallTime>, above: O
     let is_behind = by_clock <= known || seen.is_some_and(|seen| seen.duration_since(now) > TOLERATED_WALL_ERROR);
     let floor = match above {
         Some(above) if above < known => return Err(format!("token {known} has been given, which is above {above}")),
-        Some(above) => above.max(by_clock),
+        // Above the last floor too, for that is how one recovery is told from the next.
+Some(above) => above.max(by_clock).max(known.next()),
         None if is_behind => {
             return Err(format!(
                 "tokens go on from the time of day, and this host's ({now:.0}) is behind what the cluster has seen; \

@@ -1,18 +1,21 @@
 //! Learning which policies have changed, wherever their replicas are, at one waiting call for each node.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
+use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use serde::{Deserialize, Serialize};
 use tenure_lease::{GroupId, Incarnation, NodeId};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Agent;
 use crate::peer::{Reply, Request};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
+const RETRY_AFTER: Duration = Duration::from_millis(500);
 /// Every replica reports one change, and so they make one round of reads.
 const GATHER_FOR: Duration = Duration::from_millis(20);
 
@@ -71,31 +74,44 @@ impl Agent {
         Changed { mark: Mark { run, count }, groups }
     }
 
-    /// Waits a few seconds at most, and moves `marks` on. `None` if any group may have changed.
-    pub(super) async fn changes(&self, marks: &mut Marks) -> Option<BTreeSet<GroupId>> {
-        self.read_catalog(|catalog| marks.0.retain(|node, _| catalog.nodes().contains_key(node)));
-        let ask = |node: NodeId| {
-            let seen = marks.0.get(&node).copied();
-            async move {
-                if node == self.me().id {
-                    return (node, self.own_changes(seen).await);
-                }
-                match self.node.peers.call(node, Request::Changes(seen)).await {
-                    Ok(Reply::Changes(changed)) => (node, changed),
-                    // This node's own journal will say that the peer has gone.
-                    _ => std::future::pending().await,
-                }
-            }
-        };
-        let mut calls: FuturesUnordered<_> =
-            self.node.presence.peers(true).into_iter().chain([self.me().id]).map(ask).collect();
-        let mut answers = Vec::from_iter(calls.next().await);
-        let until = Instant::now() + GATHER_FOR;
-        while let Ok(Some(answer)) = timeout_at(until, calls.next()).await {
-            answers.push(answer);
+    async fn changes_on(self: Arc<Self>, node: NodeId, seen: Option<Mark>) -> (NodeId, Option<Changed>) {
+        if node == self.me().id {
+            return (node, Some(self.own_changes(seen).await));
         }
-        drop(calls);
-        marks.0.extend(answers.iter().map(|(node, changed)| (*node, changed.mark)));
+        match timeout(2 * LONGEST_WAIT, self.node.peers.call(node, Request::Changes(seen))).await {
+            Ok(Ok(Reply::Changes(changed))) => (node, Some(changed)),
+            _ => {
+                sleep(RETRY_AFTER).await;
+                (node, None)
+            }
+        }
+    }
+}
+
+/// A call outlasts the round in which it was made, or a busy node nearby would keep a far one from ever being heard.
+#[derive(Default)]
+pub(super) struct Feed {
+    pub marks: Marks,
+    asked: BTreeSet<NodeId>,
+    calls: FuturesUnordered<BoxFuture<'static, (NodeId, Option<Changed>)>>,
+}
+
+impl Feed {
+    /// Waits a few seconds at most. `None` if any group may have changed. Nothing is lost if it is dropped halfway.
+    pub async fn next(&mut self, agent: &Arc<Agent>) -> Option<BTreeSet<GroupId>> {
+        agent.read_catalog(|catalog| self.marks.0.retain(|node, _| catalog.nodes().contains_key(node)));
+        for node in agent.node.presence.peers(true).into_iter().chain([agent.me().id]) {
+            if self.asked.insert(node) {
+                self.calls.push(Box::pin(agent.clone().changes_on(node, self.marks.0.get(&node).copied())));
+            }
+        }
+        let (mut answers, mut until) = (Vec::new(), None);
+        while let Ok(Some((node, changed))) = timeout_at(until.unwrap_or(Instant::now() + 2 * LONGEST_WAIT), self.calls.next()).await {
+            until.get_or_insert(Instant::now() + GATHER_FOR);
+            self.asked.remove(&node);
+            answers.extend(changed.map(|changed| (node, changed)));
+        }
+        self.marks.0.extend(answers.iter().map(|(node, changed)| (*node, changed.mark)));
         let groups: Option<Vec<_>> = answers.into_iter().map(|(_, changed)| changed.groups).collect();
         Some(groups?.into_iter().flatten().collect())
     }

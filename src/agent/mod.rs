@@ -104,6 +104,8 @@ pub struct Agent {
     stopping: watch::Sender<Option<Stop>>,
     /// Has a token for each holding that is not ready for the agent to exit.
     holdings: TaskTracker,
+    /// One replay of a history at a time, which leaves a thread for renewals.
+    replays: tokio::sync::Semaphore,
     pub meter: Meter,
     /// Knows of the real host. A simulated one has none.
     pub examiner: OnceLock<Box<dyn Examiner>>,
@@ -138,6 +140,7 @@ impl Agent {
             has_default: SetOnce::new(),
             stopping: watch::Sender::default(),
             holdings: TaskTracker::new(),
+            replays: tokio::sync::Semaphore::new(1),
             meter: Meter::default(),
             examiner: OnceLock::new(),
             recovering: salvage::Turn::default(),

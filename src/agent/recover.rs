@@ -7,7 +7,7 @@
 //!    never forced: it stays without a majority until it is dropped.
 //! 4. When the wait is over, the catalog's leader says so, and each new group's leader lets grants resume.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -38,6 +38,7 @@ struct Casualty {
     group: GroupId,
     summary: RecoveredPolicy,
     seed: Option<Box<Seed>>,
+    voters: BTreeSet<NodeId>,
 }
 
 fn refused(why: impl std::fmt::Display) -> AdminError {
@@ -48,8 +49,10 @@ impl Agent {
     pub async fn recover(&self, request: RecoveryRequest, actor: &str) -> Result<Recovered, AdminError> {
         let _alone = self.recovering.running.try_lock().map_err(|_| refused("this node is in a recovery already"))?;
         let began = self.node.clock.now();
-        let lost = self.read_catalog(|catalog| self.resolve_lost(catalog, &request.lost))?;
-        let survivors = self.read_catalog(|catalog| others(catalog, &lost));
+        // With the end of its log, as the newest one will be.
+        let (own, _) = self.catalog.salvage().await.map_err(refused)?;
+        let lost = self.resolve_lost(&own, &request.lost)?;
+        let survivors = others(&own, &lost);
         let replicas = self.survey_all(&survivors, &lost, &request).await?;
 
         let (source, newest) = replicas[&GroupId::CATALOG].last().expect("this node has one");
@@ -64,6 +67,14 @@ impl Agent {
             return Err(refused(
                 "every group still has a majority; apply the policies without those nodes, then `tenure node remove` them",
             ));
+        }
+
+        let has_unnamed_voter = |it: &&Casualty| it.voters.iter().any(|id| !survives(*id) && !lost.contains_key(id));
+        if let Some(Casualty { summary, .. }) = casualties.iter().find(has_unnamed_voter).filter(|_| request.off_for.is_some()) {
+            return Err(refused(format_args!(
+                "policy {} also had a voter that has been removed or replaced, and may have granted a lease since; leave out --off-for",
+                summary.name
+            )));
         }
 
         let (at, tokens) =
@@ -115,10 +126,10 @@ impl Agent {
         Ok(outcome)
     }
 
-    /// A node that an earlier recovery put out may be named again, to finish that one.
+    /// A node that an earlier recovery put out may be named again. None need be, if the lost ones have been replaced.
     fn resolve_lost(&self, catalog: &Catalog, names: &[String]) -> Result<BTreeMap<NodeId, String>, AdminError> {
-        if names.is_empty() || names.contains(&self.me().name) {
-            return Err(Invalid::at("/lost", "name the nodes that are lost, and ask one that is not").into());
+        if names.contains(&self.me().name) {
+            return Err(Invalid::at("/lost", "this node is named as lost; ask one that is not").into());
         }
         let resolve = |name: &String| {
             let earlier = catalog.banished().iter().rfind(|(_, node)| node.name == *name).map(|(&id, _)| id);
@@ -210,7 +221,12 @@ impl Agent {
                 _ => (None, None),
             };
             let source = source.filter(|_| seed.is_some()).map(|node| node.name.clone());
-            casualties.push(Casualty { group, summary: RecoveredPolicy { name: name.clone(), source, as_of }, seed });
+            let voters = match newest {
+                Some((_, remains)) => remains.voters.iter().flatten().copied().collect(),
+                None => founders.iter().map(|node| node.id).collect(),
+            };
+            let summary = RecoveredPolicy { name: name.clone(), source, as_of };
+            casualties.push(Casualty { group, summary, seed, voters });
         }
         Ok(casualties)
     }
@@ -222,7 +238,7 @@ impl Agent {
         lost: &[String],
         actor: &str,
     ) -> Result<(), AdminError> {
-        let Casualty { group: former, summary: RecoveredPolicy { name, .. }, seed } = casualty;
+        let Casualty { group: former, summary: RecoveredPolicy { name, .. }, seed, .. } = casualty;
         let seed = match seed {
             Some(seed) if !seed.deleting => seed,
             gone => {

@@ -120,6 +120,8 @@ impl Agent {
     }
 
     async fn read(&self, instance: &Instance, group: GroupId, query: Query, stale: bool) -> Option<Answer> {
+        let is_replay = matches!(query, Query::State(Some(_)) | Query::Verify);
+        let _turn = if is_replay { self.replays.acquire().await.ok() } else { None };
         Some(match query {
             Query::AppliedIndex => Answer::AppliedIndex(self.catalog.state.read(|catalog| catalog.index)),
             Query::HasMember(node) => Answer::HasMember(instance.has_member(node)),

@@ -10,7 +10,7 @@ use tenure_lease::GroupId;
 use tenure_lease::settings::Invalid;
 use tokio::time::timeout;
 
-use super::feed::Marks;
+use super::feed::{Feed, Marks};
 use super::{AdminError, Agent};
 
 /// Regaining a quorum changes no state, so nothing announces it.
@@ -23,7 +23,7 @@ pub struct Watcher {
     agent: Arc<Agent>,
     /// The one policy that is watched, and how far its events have been sent.
     only: Option<(String, EventRequest)>,
-    marks: Marks,
+    feed: Feed,
     names: Option<Vec<String>>,
     /// A digest of what was last sent of each policy.
     sent: BTreeMap<String, u64>,
@@ -46,13 +46,15 @@ impl Watcher {
             }
             None => (None, cursor.map_or(Some(Marks::default()), Marks::parse).ok_or_else(wrong)?),
         };
-        Ok(Self { agent, only, marks, names: None, sent: BTreeMap::new(), unsure: BTreeSet::new() })
+        let mut feed = Feed::default();
+        feed.marks = marks;
+        Ok(Self { agent, only, feed, names: None, sent: BTreeMap::new(), unsure: BTreeSet::new() })
     }
 
     /// The first call says how things are, at once. Later ones wait a few seconds for a change, and may find none.
     pub async fn next(&mut self) -> Result<Vec<Told>, AdminError> {
         let is_first = self.names.is_none();
-        let is_resumed = is_first && self.marks != Marks::default();
+        let is_resumed = is_first && self.feed.marks != Marks::default();
         let patience = if is_resumed {
             RETRY_EVERY / 10
         } else if self.unsure.is_empty() {
@@ -60,7 +62,7 @@ impl Watcher {
         } else {
             RETRY_EVERY
         };
-        let changed = timeout(patience, self.agent.changes(&mut self.marks)).await.unwrap_or(Some(BTreeSet::new()));
+        let changed = timeout(patience, self.feed.next(&self.agent)).await.unwrap_or(Some(BTreeSet::new()));
 
         let mut groups = self.agent.read_catalog(|catalog| catalog.groups_by_name().clone());
         groups.retain(|name, _| self.only.as_ref().is_none_or(|(only, _)| only == name));
@@ -90,7 +92,7 @@ impl Watcher {
         let names = (self.names.replace(names.clone()).as_ref() != Some(&names)).then_some(names);
         if !told.is_empty() || names.is_some() {
             // Whoever resumes must hear again of what was not sure, so such a round gives a cursor that knows nothing.
-            let cursor = if self.unsure.is_empty() { self.marks.text() } else { "0.0.0".to_owned() };
+            let cursor = if self.unsure.is_empty() { self.feed.marks.text() } else { "0.0.0".to_owned() };
             told.push((Notice::Synced(Synced { names }), self.only.is_none().then_some(cursor)));
         }
         Ok(told)

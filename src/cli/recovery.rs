@@ -39,8 +39,8 @@ pub struct BackupOptions {
 
 #[derive(clap::Args)]
 pub struct RecoverOptions {
-    /// The nodes that are lost for good; every other one must be running
-    #[arg(long, required = true, value_delimiter = ',', value_name = "NODES", value_parser = |text: &str| super::name(text.trim()))]
+    /// The nodes that are lost for good and not yet replaced; every other one must be running
+    #[arg(long, value_delimiter = ',', value_name = "NODES", value_parser = |text: &str| super::name(text.trim()))]
     lost: Vec<String>,
     /// Your word that their hosts are powered off, and stay off; without it, only the plan is shown
     #[arg(long)]
@@ -57,12 +57,12 @@ pub struct RecoverOptions {
 
 pub async fn recover(client: &Client, options: RecoverOptions) -> anyhow::Result<()> {
     let RecoverOptions { lost, they_are_off, off_for, token_above, json: is_json } = options;
-    let names = lost.join(", ");
+    let names = if lost.is_empty() { "that were replaced".to_owned() } else { lost.join(", ") };
     let recovered =
         client.recover(&RecoveryRequest { lost, they_are_off, off_for, token_above: token_above.map(Token) }).await?;
     if is_json { json(&recovered) } else { say(describe(&recovered, &names)) }?;
     if recovered.dry_run {
-        bail!("nothing was changed. If {names} still run, two copies will: power them off, then add --they-are-off");
+        bail!("nothing was changed. If the nodes {names} still run, two copies will: power them off, then add --they-are-off");
     }
     Ok(())
 }
@@ -76,7 +76,7 @@ fn describe(Recovered { dry_run, catalog, policies, token_floor, wait }: &Recove
         Vec::from_iter((!policies.is_empty()).then(|| table(["POLICY", "RECOVERED FROM", "AS OF"], rows) + "\n"));
     let (are, go) = if *dry_run { ("would be", "would go") } else { ("are", "go") };
     lines.push(format!(
-        "Nodes {lost} {are} out of the cluster for good{}.",
+        "The nodes {lost} {are} out of the cluster for good{}.",
         if *catalog { ", with the catalog's majority" } else { "" }
     ));
     lines.push(format!(

@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct RecoveryRequest {
+    /// Empty if they have all been replaced already.
     pub lost: Vec<String>,
     /// The caller's word that their hosts are off, and stay off. Without it, this is a dry run.
     #[serde(default)]

@@ -81,3 +81,26 @@ async fn a_node_without_a_replica_tells_of_changes_and_of_those_that_were_missed
     a.boot();
     until(&mut second, |it| matches!(it, Notice::Policy(it) if !it.stale)).await;
 }
+
+#[tokio::test]
+async fn a_far_policy_is_heard_of_while_a_near_one_keeps_changing() {
+    let bed = Bed::process_cluster(&["a", "b"], &[]);
+    let [a, b] = bed.hosts();
+    b.apply_text(&sleeper("far", "['b']")).succeeds();
+    a.apply_text(&sleeper("near", "['a']")).succeeds();
+    let _link = bed.move_away(b, Duration::from_millis(150));
+    let mut far = watch(a, Some("far"), None);
+    until(&mut far, held_by("far", "b")).await;
+
+    let near = Client::local(&a.data_dir()).unwrap();
+    let busy = async {
+        for _ in 0..100_000 {
+            _ = near.stop("near").await;
+        }
+    };
+    let stopped = async {
+        Client::local(&b.data_dir()).unwrap().stop("far").await.unwrap();
+        until(&mut far, |it| matches!(it, Notice::Policy(it) if it.stopped)).await
+    };
+    tokio::select! { biased; () = busy => panic!("the far change was never told"), _ = stopped => {} }
+}

@@ -191,3 +191,29 @@ fn a_backup_is_restored_twice_and_tokens_rise_each_time() {
     bed.assert_runs_on_for(&last, SHORT_TTL);
     bed.assert_never_two();
 }
+
+#[test]
+fn voters_that_were_replaced_too_soon_are_recovered_from_with_the_whole_wait() {
+    let bed = Bed::process_cluster(&["a", "b", "c", "d", "e"], &[]);
+    let [a, b, c, ..] = bed.hosts();
+    wait_until("all five vote in the catalog", || a.nodes().iter().all(|node| node.catalog_voter));
+    bed.deploy(&bed.process_policy().ttl(SHORT_TTL));
+    recover(c, "", &[]).fails_saying(&["not a valid name"]);
+    c.tenure(&["recover", "--they-are-off"]).fails_saying(&["every group still has a majority"]);
+
+    [a, b].into_iter().for_each(Host::power_off);
+    for host in [a, b] {
+        host.power_on();
+        let (name, address) = (host.name(), format!("{}:{AGENT_PORT}", host.ip()));
+        wait_until("it is replaced", || {
+            let Some(token) = c.tenure(&["token", "create"]).stdout_if_ok() else { return false };
+            host.tenure(&["join", "--replace", "--name", name, "--advertise", &address, "--host-id", name, &token]).code == Some(0)
+        });
+        host.launch_agent_again();
+    }
+    wait_until("the word on how long is refused", || {
+        c.tenure(&["recover", "--they-are-off", "--off-for=1h"]).stderr.contains("leave out --off-for")
+    });
+    assert!(c.tenure(&["recover", "--they-are-off"]).succeeds().contains("a wait of 5m"));
+    assert!(c.await_status("the new nodes vote", |policy| policy.lease.voter_margin.margin == 1).recovering);
+}

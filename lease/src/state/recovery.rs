@@ -68,7 +68,8 @@ impl PolicyState {
             slot.former = holder.clone().map(|node| (node, reason));
         }
         self.events = seed.events.carried_from(former);
-        let message = Some(format!("lost for good: {}", lost.join(", ")));
+        let lost = if lost.is_empty() { "voters that had been replaced".to_owned() } else { lost.join(", ") };
+let message = Some(format!("lost for good: {lost}"));
         let details = Details { token: Some(self.last_token), message, ..Details::default() };
         self.record(at, Action::PolicyRecovered, Some(actor), details);
         Ok(())

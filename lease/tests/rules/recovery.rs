@@ -41,6 +41,7 @@ fn a_clock_that_is_behind_gives_no_floor_without_the_operators_word() {
     assert!(token_floor(NOW, FLOOR, None, None).unwrap_err().contains("--token-above"));
     assert!(token_floor(NOW, Token(41), Some(later), None).unwrap_err().contains("behind"));
     assert_eq!(token_floor(NOW, FLOOR, Some(later), Some(FLOOR.next())), Ok(FLOOR.next()));
+    assert_eq!(token_floor(NOW, FLOOR, None, Some(FLOOR)), Ok(FLOOR.next()));
     assert!(token_floor(NOW, FLOOR, None, Some(Token(42))).unwrap_err().contains("has been given"));
     assert!(token_floor(NOW, Token(1), None, Some(Token::LIMIT)).is_err());
     assert_eq!([0, 100, 900].map(|seconds| wait(Duration::from_secs(seconds)).as_secs()), [300, 200, 0]);
