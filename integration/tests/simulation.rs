@@ -38,6 +38,11 @@ fn every_story_of_a_service_ends_well() {
 }
 
 #[test]
+fn a_recovery_outlasts_crashes() {
+    require_no_violation((0..12).map(|seed| sim::run_plot(seed, Plot::MajorityLost)));
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     let fingerprint = |seed| {
         let run = sim::run(seed);

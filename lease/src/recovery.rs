@@ -24,7 +24,7 @@ pub fn token_floor(now: WallTime, known: Token, seen: Option<WallTime>, above: O
     let floor = match above {
         Some(above) if above < known => return Err(format!("token {known} has been given, which is above {above}")),
         // Above the last floor too, for that is how one recovery is told from the next.
-Some(above) => above.max(by_clock).max(known.next()),
+        Some(above) => above.max(by_clock).max(known.next()),
         None if is_behind => {
             return Err(format!(
                 "tokens go on from the time of day, and this host's ({now:.0}) is behind what the cluster has seen; \

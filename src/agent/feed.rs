@@ -106,7 +106,9 @@ impl Feed {
             }
         }
         let (mut answers, mut until) = (Vec::new(), None);
-        while let Ok(Some((node, changed))) = timeout_at(until.unwrap_or(Instant::now() + 2 * LONGEST_WAIT), self.calls.next()).await {
+        while let Ok(Some((node, changed))) =
+            timeout_at(until.unwrap_or(Instant::now() + 2 * LONGEST_WAIT), self.calls.next()).await
+        {
             until.get_or_insert(Instant::now() + GATHER_FOR);
             self.asked.remove(&node);
             answers.extend(changed.map(|changed| (node, changed)));

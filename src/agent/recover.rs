@@ -70,7 +70,9 @@ impl Agent {
         }
 
         let has_unnamed_voter = |it: &&Casualty| it.voters.iter().any(|id| !survives(*id) && !lost.contains_key(id));
-        if let Some(Casualty { summary, .. }) = casualties.iter().find(has_unnamed_voter).filter(|_| request.off_for.is_some()) {
+        if let Some(Casualty { summary, .. }) =
+            casualties.iter().find(has_unnamed_voter).filter(|_| request.off_for.is_some())
+        {
             return Err(refused(format_args!(
                 "policy {} also had a voter that has been removed or replaced, and may have granted a lease since; leave out --off-for",
                 summary.name

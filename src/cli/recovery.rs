@@ -62,7 +62,9 @@ pub async fn recover(client: &Client, options: RecoverOptions) -> anyhow::Result
         client.recover(&RecoveryRequest { lost, they_are_off, off_for, token_above: token_above.map(Token) }).await?;
     if is_json { json(&recovered) } else { say(describe(&recovered, &names)) }?;
     if recovered.dry_run {
-        bail!("nothing was changed. If the nodes {names} still run, two copies will: power them off, then add --they-are-off");
+        bail!(
+            "nothing was changed. If the nodes {names} still run, two copies will: power them off, then add --they-are-off"
+        );
     }
     Ok(())
 }

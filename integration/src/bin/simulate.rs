@@ -25,6 +25,9 @@ struct Options {
     /// Give every seed this plot about replicas, planned moves or the available mode
     #[arg(long, conflicts_with = "upset")]
     story: Option<Story>,
+    /// Give every seed the loss of a majority, and a recovery
+    #[arg(long, conflicts_with_all = ["upset", "story"])]
+    recovery: bool,
     /// Count only two copies at once as a failure
     #[arg(long)]
     overlap_only: bool,
@@ -40,7 +43,11 @@ fn main() -> ExitCode {
     }
     let (next, failed, began) = (AtomicU64::new(0), AtomicU64::new(0), Instant::now());
     let finished = AtomicU64::new(0);
-    let plot = options.upset.map(Plot::Calm).or(options.story.map(Plot::Service));
+    let plot = options
+        .upset
+        .map(Plot::Calm)
+        .or(options.story.map(Plot::Service))
+        .or(options.recovery.then_some(Plot::MajorityLost));
     let work = || {
         while failed.load(Ordering::Relaxed) < options.failures {
             let number = next.fetch_add(1, Ordering::Relaxed);

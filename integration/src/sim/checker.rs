@@ -99,7 +99,8 @@ impl Checker {
                 event.action,
                 Action::LeaseGranted | Action::LeaseFailover | Action::LeaseHandoff | Action::LeaseReacquired
             );
-            if let Some(token) = event.details.token.filter(|_| is_takeover)
+            // One that a recovery has carried over is the same takeover.
+            if let Some(token) = event.details.token.filter(|_| is_takeover && event.former_group_id.is_none())
                 && *self.takeovers.entry(token).or_insert(key) != key
             {
                 return Err(Violation::Events(format!("token {token} has two takeovers")));

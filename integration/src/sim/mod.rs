@@ -10,6 +10,7 @@ mod host;
 mod machine;
 mod network;
 mod plots;
+mod recovery;
 mod service;
 mod world;
 

@@ -32,6 +32,8 @@ pub enum Plot {
     HungSuccessor,
     /// The holder commits a restart grace, and a blackout keeps the news from the next leader for longer than a ttl.
     LostNews,
+    /// Most voters are lost for good, and the recovery is cut short by crashes.
+    MajorityLost,
     /// Replicas, planned moves, or the available mode.
     Service(Story),
 }
@@ -80,6 +82,7 @@ impl Plot {
             18 => Self::Service(stories[round % stories.len()]),
             _ if round % 10 == 0 => Self::HungSuccessor,
             _ if round % 10 < 4 => Self::LostNews,
+            _ if round % 10 < 6 => Self::MajorityLost,
             _ => Self::Thaw,
         }
     }
@@ -108,6 +111,7 @@ impl Plot {
             Self::Thaw => thaw(world, first),
             Self::HungSuccessor => hung_successor(world, first),
             Self::LostNews => lost_news(world, first),
+            Self::MajorityLost => super::recovery::majority_lost(world),
             Self::Service(story) => story.play(world, first),
         }
     }

@@ -195,7 +195,7 @@ fn a_backup_is_restored_twice_and_tokens_rise_each_time() {
 #[test]
 fn voters_that_were_replaced_too_soon_are_recovered_from_with_the_whole_wait() {
     let bed = Bed::process_cluster(&["a", "b", "c", "d", "e"], &[]);
-    let [a, b, c, ..] = bed.hosts();
+    let [a, b, c, _, _] = bed.hosts();
     wait_until("all five vote in the catalog", || a.nodes().iter().all(|node| node.catalog_voter));
     bed.deploy(&bed.process_policy().ttl(SHORT_TTL));
     recover(c, "", &[]).fails_saying(&["not a valid name"]);
@@ -207,7 +207,8 @@ fn voters_that_were_replaced_too_soon_are_recovered_from_with_the_whole_wait() {
         let (name, address) = (host.name(), format!("{}:{AGENT_PORT}", host.ip()));
         wait_until("it is replaced", || {
             let Some(token) = c.tenure(&["token", "create"]).stdout_if_ok() else { return false };
-            host.tenure(&["join", "--replace", "--name", name, "--advertise", &address, "--host-id", name, &token]).code == Some(0)
+            host.tenure(&["join", "--replace", "--name", name, "--advertise", &address, "--host-id", name, &token]).code
+                == Some(0)
         });
         host.launch_agent_again();
     }

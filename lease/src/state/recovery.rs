@@ -69,7 +69,7 @@ impl PolicyState {
         }
         self.events = seed.events.carried_from(former);
         let lost = if lost.is_empty() { "voters that had been replaced".to_owned() } else { lost.join(", ") };
-let message = Some(format!("lost for good: {lost}"));
+        let message = Some(format!("lost for good: {lost}"));
         let details = Details { token: Some(self.last_token), message, ..Details::default() };
         self.record(at, Action::PolicyRecovered, Some(actor), details);
         Ok(())

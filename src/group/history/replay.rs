@@ -69,7 +69,8 @@ impl Tape {
         let snapshot: Option<Applied<PolicyState>> = self.log.snapshot().await?;
         if let Some(snapshot) = snapshot {
             // One from before there were chronicles was made by rules that recorded less.
-            reel.pieces.extend((snapshot.chronicle.next == 0).then_some(((snapshot.index, Stage::Checkpoint), Piece::Gap)));
+            reel.pieces
+                .extend((snapshot.chronicle.next == 0).then_some(((snapshot.index, Stage::Checkpoint), Piece::Gap)));
             reel.events = snapshot.events().kept().map(|event| (event.id, digest(event))).collect();
             bases.extend((snapshot.index < self.end()).then_some((snapshot.index, Stage::Snapshot, snapshot.state)));
         }
