@@ -42,7 +42,7 @@ lint: deps
 	mypy --strict --cache-dir=/dev/null examples/leases
 	scripts/mutants --check
 
-bench: ARGS ?= peers calm witness breakdown handoff busy leases turnover
+bench: ARGS ?= peers calm witness breakdown handoff busy leases turnover following sharing throughput
 bench: test-deps
 	scripts/install bench
 	$(DIST) --bin bench

@@ -6,7 +6,7 @@ use std::env;
 use std::process::Command;
 
 fn main() {
-    println!("cargo::rerun-if-changed=workload/main.rs");
+    println!("cargo::rerun-if-changed=workload");
     let from_cargo = |name| env::var(name).expect("cargo sets this for build scripts");
     let out = from_cargo("OUT_DIR");
     run(Command::new(from_cargo("RUSTC"))

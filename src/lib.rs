@@ -9,6 +9,7 @@ pub mod daemon;
 pub mod diagnosis;
 pub mod group;
 pub mod peer;
+mod route;
 pub mod runtime;
 #[cfg(test)]
 mod testing;

@@ -282,6 +282,11 @@ impl Client {
         self.fetch(self.request(Method::POST, &["recover"]).json(request)).await
     }
 
+    /// Those that the node which is asked is an ingress of.
+    pub async fn routes(&self) -> Result<types::RouteList, Error> {
+        self.fetch(self.request(Method::GET, &["routes"])).await
+    }
+
     pub async fn nodes(&self) -> Result<NodeList, Error> {
         self.fetch(self.request(Method::GET, &["nodes"])).await
     }

@@ -8,12 +8,16 @@
 //!     --crash=CODE         complains and exits soon after it starts
 //!     --crash-only-on=NODE
 //!     --serve=PORT         answers HTTP with 200, or with 503 while it is sick
+//!     --service=PORT       runs the service of `server.rs`
+//!     --workers=COUNT      how many requests that works on at once, 64 by default
 //!     --check              only exits, with 1 while the copy is sick
 //!     --say=VARIABLE       prints a numbered line with that variable's value, ten times a second
 //!
 //! A copy is sick while there is a file `sick-NODE` beside TRAIL.
 //!
 //! Each line of TRAIL is `NODE TOKEN RUN NANOSECONDS SLOT`, with `-` for a node or token that it was not told.
+
+mod server;
 
 use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
@@ -84,6 +88,13 @@ fn main() {
         let listener = TcpListener::bind(format!("0.0.0.0:{port}")).expect("the port is free");
         thread::spawn(move || serve(listener, sickness));
     }
+    if let Some(port) = value("--service") {
+        let listener = TcpListener::bind(format!("0.0.0.0:{port}")).expect("the port is free");
+        let (dir, token) = (Path::new(&arguments[0]).with_file_name(""), number_in(&lease, "token").unwrap_or("0"));
+        let server = server::Server { dir, node: node.clone(), token: token.into() };
+        let workers = value("--workers").map_or(64, |count| count.parse().expect("the count is a number"));
+        thread::spawn(move || server.serve(listener, workers));
+    }
     if let Some(name) = value("--say") {
         let said = env::var(name).unwrap_or_default();
         thread::spawn(move || {
@@ -102,6 +113,13 @@ fn serve(listener: TcpListener, sickness: PathBuf) {
         _ = stream.read(&mut [0; 4096]);
         _ = stream.write_all(format!("HTTP/1.1 {status}\r\nContent-Length: 0\r\n\r\n").as_bytes());
     }
+}
+
+/// In nanoseconds since the boot.
+fn now() -> String {
+    let mut now = [0; 2];
+    assert_eq!(clock_gettime(CLOCK_BOOTTIME, &mut now), 0);
+    format!("{}{:09}", now[0], now[1])
 }
 
 fn number_in<'a>(lease: &'a str, key: &str) -> Option<&'a str> {
@@ -143,9 +161,7 @@ struct Trail {
 
 impl Trail {
     fn write(&mut self) {
-        let mut now = [0; 2];
-        assert_eq!(clock_gettime(CLOCK_BOOTTIME, &mut now), 0);
-        let line = format!("{} {}{:09} {}", self.signature, now[0], now[1], self.slot);
+        let line = format!("{} {} {}", self.signature, now(), self.slot);
         self.file.write_all(format!("{line:0$}\n", LINE_BYTES - 1).as_bytes()).expect("the trail can be written");
     }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::Moment;
 use crate::settings::Health;
+use crate::traffic::Report;
 
 /// A handoff waits for the first pass, so a starting copy is asked more often.
 const QUICKEST_PAUSE: Duration = Duration::from_millis(25);
@@ -11,7 +12,7 @@ const SLOWEST_PAUSE_WHILE_STARTING: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Probe {
-    Passed,
+    Passed(Report),
     Failed(String),
     /// Failed, while the image's own HEALTHCHECK still gives the copy time to start.
     Early(String),
@@ -50,7 +51,7 @@ impl Tracker {
     pub fn observe(&mut self, probe: Probe, now: Moment) -> &Verdict {
         match probe {
             _ if matches!(self.verdict, Verdict::Unhealthy(_)) => {}
-            Probe::Passed => {
+            Probe::Passed(_) => {
                 let is_proven = now.since(*self.first_pass.get_or_insert(now)) >= self.probation;
                 (self.failures, self.verdict) = (0, if is_proven { Verdict::Proven } else { Verdict::Ready });
             }

@@ -28,6 +28,7 @@ pub mod succession;
 mod time;
 mod timeline;
 mod timing;
+pub mod traffic;
 pub mod voters;
 
 pub use allowance::{Allowance, Effort};

@@ -4,7 +4,7 @@ use utoipa::openapi::schema::Type;
 use utoipa::openapi::{ObjectBuilder, RefOr, Schema};
 
 use crate::Span;
-use crate::settings::{Cpus, Endpoint, Failback, HttpUrl, Port, Size};
+use crate::settings::{Cpus, Endpoint, Failback, HttpUrl, Listen, Port, Size};
 
 macro_rules! written_as {
     ($($name:ty: $kind:ident, $example:literal;)*) => {$(
@@ -25,5 +25,6 @@ written_as! {
     Cpus: Number, 1.5;
     Port: String, "8080:80/tcp";
     Endpoint: String, "localhost:5432";
+    Listen: String, "0.0.0.0:80";
     HttpUrl: String, "http://127.0.0.1:8080/ready";
 }

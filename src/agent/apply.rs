@@ -149,6 +149,10 @@ fn resolve_nodes(catalog: &Catalog, settings: &Settings) -> Result<Vec<NodeRef>,
     if let Some(witness) = settings.configured_witness() {
         resolve(witness, "/witness".into())?;
     }
+    for (position, name) in settings.route.iter().flat_map(|route| &route.ingress).enumerate() {
+        resolve(name, format!("/route/ingress/{position}"))?;
+    }
+    super::traffic::require_free_port(catalog, settings)?;
     let candidates = settings.candidates.iter().enumerate();
     candidates.map(|(position, name)| resolve(name, format!("/candidates/{position}"))).collect()
 }

@@ -32,6 +32,10 @@ impl Tenure<'_> {
         };
         self.placement.update(|condition| condition.fitness = Fitness::NotReady);
         tracing::info!(group = %policy.id, token = %self.token, %reason, "stopping the copy");
+        if reason != EndReason::Unhealthy {
+            let route = policy.state.read(|state| state.config()?.settings.route.clone());
+            self.placement.door.drain(route.unwrap_or_default().drain.0, agent.now()).await;
+        }
         // The lease is still renewed, so the copy has all of its grace.
         let grace = policy.state.read(|state| Some(state.config()?.settings.stop_grace.0));
         agent.guard.terminate(*id);

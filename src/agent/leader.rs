@@ -40,6 +40,7 @@ impl Agent {
             self.follow_replaced_nodes(policy, &instance),
             self.lift_embargo(policy, &instance),
             self.audit_voters(policy, &instance),
+            self.publish_route(policy),
             self.finish_deletion(policy),
             self.keep_desk(policy, &instance),
         );

@@ -67,6 +67,7 @@ impl Agent {
             self.read_catalog(|catalog| find(catalog, name).map(|node| (node, catalog.removals())))?;
         let list = self.statuses(false).await?;
         let mut obstacles: Vec<_> = self.catalog_needs(&node).into_iter().collect();
+        obstacles.extend(self.read_catalog(|catalog| is_the_last_relay(catalog, &node)));
         obstacles.extend(list.policies.iter().filter_map(|policy| policy_needs(policy, name)));
         for unread in list.unavailable {
             // A policy without a quorum matters only if the node has a part in it.
@@ -102,6 +103,13 @@ pub(super) fn find(catalog: &Catalog, name: &str) -> Result<NodeRef, AdminError>
     })
 }
 
+fn is_the_last_relay(catalog: &Catalog, node: &NodeRef) -> Option<String> {
+    let relays = catalog.nodes().iter().filter(|(_, record)| record.is_relay).map(|(&id, _)| id);
+    let stranded =
+        catalog.nodes().values().find(|record| record.address.is_empty()).filter(|_| relays.eq([node.id]))?;
+    Some(format!("it is the only relay, and node {} has no address, so first add another relay", stranded.name))
+}
+
 fn quorum_lost(group: &str, left: usize, voters: usize) -> String {
     format!("{group} would lose its quorum, with {left} of {voters} voters online, so first start or add other nodes")
 }
@@ -113,6 +121,9 @@ fn policy_needs(status @ Policy { settings, lease, .. }: &Policy, node: &str) ->
     }
     if settings.configured_witness() == Some(node) {
         return Some(format!("it is the configured witness of {policy}, so first apply that with another"));
+    }
+    if settings.route.iter().flat_map(|route| &route.ingress).any(|name| name == node) {
+        return Some(format!("it is an ingress of {policy}, so first apply that without it"));
     }
     let is_offline = lease.excluded_nodes.iter().any(|out| out.node_id == node && out.reason == Exclusion::Offline);
     if !is_offline && status.is_held_by(node) {

@@ -8,6 +8,7 @@ mod apply;
 mod conductor;
 mod copy;
 mod debugger;
+mod door;
 mod events;
 mod examine;
 mod feed;
@@ -30,6 +31,7 @@ mod serve;
 mod standby;
 mod tenure;
 mod tokens;
+mod traffic;
 mod view;
 mod voters;
 mod watches;
@@ -53,6 +55,7 @@ use crate::runtime::{Guard, Runtime};
 pub use admin::AdminError;
 pub use apply::Precondition;
 pub use examine::Examiner;
+pub use door::{Admission, Door, DoorState, Opening, Pass};
 pub use feed::{Changed, Mark};
 pub use founding::{found_cluster, restore_cluster};
 pub use logs::LogRequest;
@@ -101,6 +104,7 @@ pub struct Agent {
     desks: named::Desks,
     /// Set once the policy `default` is known to exist.
     has_default: SetOnce<()>,
+    traffic: traffic::Traffic,
     stopping: watch::Sender<Option<Stop>>,
     /// Has a token for each holding that is not ready for the agent to exit.
     holdings: TaskTracker,
@@ -138,6 +142,7 @@ impl Agent {
             detours: Mutex::default(),
             desks: Mutex::default(),
             has_default: SetOnce::new(),
+            traffic: Default::default(),
             stopping: watch::Sender::default(),
             holdings: TaskTracker::new(),
             replays: tokio::sync::Semaphore::new(1),
@@ -205,6 +210,7 @@ impl Agent {
             runtimes: self.runtimes.keys().copied().collect(),
             watchdog_missing: self.watchdog_is_missing(),
             identity_pending,
+            ingress_troubles: self.traffic.troubles(),
             ..self.node.vitals()
         }
     }

@@ -3,6 +3,7 @@
 //! Nothing is done *because* an entry was applied. Each loop compares the state with what is on the host, so a
 //! replayed log or a missed change cannot start or stop anything.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tenure_lease::audit::EndReason;
@@ -10,7 +11,7 @@ use tenure_lease::{Command, Condition, Config, Holding, PlacementId, Release, Re
 use tokio::sync::watch;
 
 use super::tenure::Tenure;
-use super::{Agent, PolicyGroup};
+use super::{Agent, Door, PolicyGroup};
 use crate::runtime::CopySpec;
 
 /// A watchdog beats twice a second. One that has missed a few would keep a new copy waiting.
@@ -21,12 +22,13 @@ pub(super) struct Placement<'a> {
     pub policy: &'a PolicyGroup,
     pub id: PlacementId,
     pub condition: watch::Sender<Condition>,
+    pub door: Arc<Door>,
 }
 
 impl<'a> Placement<'a> {
     pub fn new(agent: &'a Agent, policy: &'a PolicyGroup) -> Self {
         let id = PlacementId { group: policy.id, node: agent.me().id };
-        Self { agent, policy, id, condition: watch::Sender::default() }
+        Self { agent, policy, id, condition: watch::Sender::default(), door: agent.door(policy.id) }
     }
 
     pub async fn run(&self) -> ! {

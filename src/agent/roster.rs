@@ -121,6 +121,7 @@ impl Agent {
             let drops = self.catalog.state.read(|catalog| catalog.drops());
             let is_dropped = |id| self.catalog.state.read(|catalog| catalog.is_dropped(id));
             self.detours.lock().retain(|&id, _| !is_dropped(id));
+            self.traffic.doors.lock().retain(|&id, _| !is_dropped(id));
             let dropped: Vec<_> = self.policies.lock().extract_if(.., |&id, _| is_dropped(id)).collect();
             for (id, Running { group, mut tasks }) in dropped {
                 tasks.shutdown().await;

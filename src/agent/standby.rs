@@ -108,7 +108,7 @@ impl Placement<'_> {
 }
 
 impl Agent {
-    pub(super) fn runtime(&self, copy: &CopySpec) -> Result<&dyn Runtime, RuntimeError> {
+    pub fn runtime(&self, copy: &CopySpec) -> Result<&dyn Runtime, RuntimeError> {
         let kind = copy.workload.runtime();
         let missing = || RuntimeError::Refused(format!("this node's agent was not started with `--runtime {kind}`"));
         self.runtimes.get(&kind).map(AsRef::as_ref).ok_or_else(missing)

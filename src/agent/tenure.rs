@@ -3,6 +3,7 @@
 //! Renewing and running the copy go on side by side, so nothing that dockerd does can delay a renewal.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::StreamExt;
@@ -16,7 +17,7 @@ use tokio::sync::watch;
 
 use super::placement::Placement;
 use super::route::Reach;
-use super::{Question, Stop};
+use super::{Pass, Question, Stop};
 use crate::runtime::{Armed, GuardError};
 
 pub(super) struct Tenure<'a> {
@@ -25,6 +26,7 @@ pub(super) struct Tenure<'a> {
     pub token: Token,
     /// The version that was claimed. `None` if an earlier run of the agent did that.
     pub version: Option<Revision>,
+    pub pass: Arc<Pass>,
     holding: watch::Sender<Holding>,
     /// The deadline that the watchdog has. `None` until it is first given one.
     watchdog_has: Mutex<Option<Deadline>>,
@@ -39,6 +41,7 @@ impl<'a> Tenure<'a> {
             slot: holding.slot(),
             token: holding.token(),
             version: holding.claiming(),
+            pass: Arc::default(),
             watchdog_has: Mutex::new(holding.deadline()),
             holding: watch::Sender::new(holding),
             is_superseded: AtomicBool::new(false),
@@ -88,6 +91,7 @@ impl<'a> Tenure<'a> {
             tokio::select! { biased; () = self.kill_time() => {} () = guard.vacated(id) => {} }
         }
         self.placement.clear(self.token).await;
+        self.placement.door.end_drain();
         reason
     }
 
@@ -154,6 +158,7 @@ impl<'a> Tenure<'a> {
                     Err(error) => tracing::error!(placement = %id, %error, "the watchdog keeps its earlier deadline"),
                 }
             }
+            self.pass.follow(holding);
             // Nobody waits for a routine renewal.
             !(was_confirmed && holding.is_confirmed())
         });

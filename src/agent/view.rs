@@ -85,6 +85,7 @@ impl Agent {
                     warnings(&placements, voter_margin),
                     lease_warnings(situation),
                     self.recovery_warnings(situation),
+                    self.route_warnings(policy.id, &config.settings),
                 ]
                 .concat(),
                 placements,
@@ -182,7 +183,8 @@ impl Agent {
         let records = self.catalog.state.read(|catalog| catalog.nodes().clone());
         let nodes = records.into_iter().map(|(id, record)| Node {
             name: record.name,
-            address: record.address,
+            address: Some(record.address).filter(|address| !address.is_empty()),
+            relay: record.is_relay,
             host_id: record.host_id,
             runtimes: self.vitals(id, Timing::DEFAULT).map(|vitals| vitals.runtimes).unwrap_or_default(),
             excluded: self.standing(id, Timing::DEFAULT).err(),

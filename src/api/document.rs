@@ -15,7 +15,7 @@ use super::roles::role_needed;
 pub struct Frame;
 
 /// What a route may answer although it does not list it.
-const PROBLEMS: [(u16, &str); 10] = [
+const PROBLEMS: [(u16, &str); 9] = [
     (400, "`invalid`: the request cannot be read"),
     (401, "`unauthorized`: the token is missing or not valid"),
     (403, "`forbidden`: the token's role is too weak"),
@@ -24,8 +24,7 @@ const PROBLEMS: [(u16, &str); 10] = [
     (409, "`conflict`: it cannot be met as things are"),
     (413, "`too_large`"),
     (422, "`invalid`: `pointer` names what is at fault"),
-    (429, "`busy`"),
-    (503, "`no_quorum` or `unavailable`"),
+    (503, "`no_quorum`, `unavailable`, or `busy`: nothing was done, so try again after `Retry-After`"),
 ];
 
 fn members(value: &mut Value) -> impl Iterator<Item = (&String, &mut Value)> {

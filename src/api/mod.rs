@@ -16,6 +16,8 @@ mod problem;
 mod recovery;
 mod remote;
 mod roles;
+mod shedding;
+mod traffic;
 mod watches;
 
 use std::sync::{Arc, LazyLock};
@@ -36,6 +38,7 @@ use utoipa_axum::routes;
 use crate::agent::Agent;
 use crate::daemon::Notary;
 use crate::runtime::Runs;
+use crate::route::Ingress;
 pub use extract::from_value;
 use problem::Failure;
 pub use remote::RemoteApi;
@@ -45,6 +48,7 @@ pub struct Api {
     pub agent: Arc<Agent>,
     pub notary: Arc<Notary>,
     pub runs: Runs,
+    pub ingress: Arc<Ingress>,
 }
 
 type Shared = Arc<Api>;
@@ -81,6 +85,7 @@ fn all_routes() -> Routes {
         .merge(nodes::routes())
         .merge(recovery::routes())
         .merge(metrics::routes())
+        .merge(traffic::routes())
         .merge(access::routes())
         .routes(routes!(openapi))
 }
@@ -103,6 +108,7 @@ impl Api {
             .merge(crate::web::routes())
             .fallback(problem::no_such_path)
             .method_not_allowed_fallback(problem::no_such_method)
+            .layer(axum::middleware::from_fn_with_state(Arc::default(), shedding::shed))
             .layer(DefaultBodyLimit::max(MAX_POLICY_BYTES))
             .with_state(Arc::new(self))
     }

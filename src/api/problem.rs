@@ -11,6 +11,8 @@ use tenure_lease::settings::{Invalid, MAX_POLICY_BYTES};
 
 use crate::agent::AdminError;
 
+const BUSY: &str = "busy";
+
 pub struct Failure {
     status: StatusCode,
     code: &'static str,
@@ -36,9 +38,13 @@ impl Failure {
         )
     }
 
-    pub fn busy(limit: usize) -> Self {
-        let detail = format!("this node already serves {limit} connections; try again, or ask another node");
-        Self::new(StatusCode::TOO_MANY_REQUESTS, "busy", detail)
+    pub fn busy(limit: usize, what: &str) -> Self {
+        let detail = format!("this node already serves {limit} such {what}; try again, or ask another node");
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, BUSY, detail)
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.code == BUSY
     }
 
     pub fn timed_out(limit: Duration) -> Self {
@@ -64,6 +70,9 @@ impl IntoResponse for Failure {
             (self.status, [(header::CONTENT_TYPE, "application/problem+json")], Json(problem)).into_response();
         if self.status == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        if self.status == StatusCode::SERVICE_UNAVAILABLE {
+            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
         }
         response
     }

@@ -16,16 +16,15 @@ use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
 use tenure_client::types::TokenInfo;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::problem::Failure;
 use super::roles::role_needed;
+use super::shedding::{Class, Connections};
 use super::{Api, Caller};
 use crate::agent::Agent;
 use crate::catalog::Fingerprint;
 
-const CONNECTIONS_AT_ONCE: usize = 256;
 const LARGEST_HEAD: usize = 16 * 1024;
 /// Also how long a connection may idle.
 const HEAD_WITHIN: Duration = Duration::from_secs(10);
@@ -37,12 +36,12 @@ const LINGER: Duration = Duration::from_secs(2);
 pub struct RemoteApi {
     agent: Arc<Agent>,
     router: TowerToHyperService<Router>,
-    connections: Semaphore,
+    connections: Connections,
 }
 
 impl RemoteApi {
     pub fn new(api: Api) -> Self {
-        let connections = Semaphore::new(CONNECTIONS_AT_ONCE);
+        let connections = Connections::default();
         Self { agent: api.agent.clone(), router: TowerToHyperService::new(api.router()), connections }
     }
 
@@ -55,9 +54,13 @@ impl RemoteApi {
         let place = Mutex::new(Err(stranger));
         let admit = |request: &Request<Incoming>| {
             let token = self.authenticate(request)?;
+            let (method, path) = (request.method(), request.uri().path());
+            // A token that may take no lease cannot use up the places of those that do.
+            let is_allowed = role_needed(method, path).is_some_and(|needed| token.role >= needed);
+            let class = if is_allowed { Class::of(method, path) } else { Class::Ordinary };
             let mut place = place.lock();
-            if place.is_err() {
-                *place = Ok(self.connections.try_acquire().map_err(|_| Failure::busy(CONNECTIONS_AT_ONCE))?);
+            if !matches!(*place, Ok((held, _)) if held == class) {
+                *place = Ok((class, self.connections.enter(class)?));
             }
             Ok(token)
         };
@@ -99,6 +102,8 @@ impl RemoteApi {
         };
         let token = match token {
             Ok(token) => token,
+            // Hanging up would only bring another handshake, which costs far more than this answer.
+            Err(failure) if failure.is_busy() => return Ok(failure.into_response()),
             Err(failure) => {
                 return Ok(([(header::CONNECTION, HeaderValue::from_static("close"))], failure).into_response());
             }

@@ -6,7 +6,7 @@ use tenure_client::types::TokenInfo;
 use tenure_lease::audit::AuditLog;
 use tenure_lease::{GroupId, NodeId, Token, WallTime};
 
-use super::{Catalog, Drainer, Generation, PolicyRecord, Recovery, Trust};
+use super::{Catalog, Drainer, Edition, Generation, PolicyRecord, Published, Recovery, Trust};
 
 /// A SHA-256 in hex. The catalog reaches every node, so it holds these and never a secret itself.
 #[derive(Clone, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -44,6 +44,10 @@ pub enum Command {
     Remove { node: NodeId, removals_seen: u64 },
     #[display("node {node} moves to {address}")]
     Move { node: NodeId, address: String },
+    #[display("node {node} is {} relay", if *is_relay { "a" } else { "no" })]
+    Relay { node: NodeId, is_relay: bool },
+    #[display("group {group} has {} route", if published.is_some() { "a" } else { "no" })]
+    Route { group: GroupId, edition: Edition, published: Option<Published> },
     /// Odd turns drain. Counting them keeps a late duplicate from undoing the next.
     #[display("node {node} is {}drained", if turn % 2 == 1 { "" } else { "un" })]
     Drain {
@@ -88,7 +92,11 @@ pub enum Command {
 impl Command {
     /// The only node that may send this.
     pub fn speaker(&self) -> Option<NodeId> {
-        if let Self::Move { node, .. } | Self::Keys { node, .. } = self { Some(*node) } else { None }
+        if let Self::Move { node, .. } | Self::Relay { node, .. } | Self::Keys { node, .. } = self {
+            Some(*node)
+        } else {
+            None
+        }
     }
 }
 
@@ -115,6 +123,10 @@ pub enum Refusal {
     NameTaken(String),
     #[error("the cluster has no node named {0} to replace; leave out --replace")]
     NothingToReplace(String),
+    #[error(
+        "a node with no address needs a relay; give --advertise, or first run `tenure agent --relay` on another node"
+    )]
+    NoRelay,
     #[error("the address {address} is already advertised by node {by}")]
     AddressTaken { address: String, by: String },
     #[error(

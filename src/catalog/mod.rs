@@ -7,6 +7,7 @@ mod api_tokens;
 mod command;
 mod deleted;
 mod recovery;
+mod routes;
 #[cfg(test)]
 mod tests;
 mod trust;
@@ -21,6 +22,7 @@ pub use api_tokens::ApiTokens;
 pub use command::{Applicant, Command, Done, Fingerprint, Outcome, Refusal};
 pub use deleted::Deleted;
 pub use recovery::{Banished, Recovery};
+pub use routes::{Edition, Published, Routes};
 pub use trust::{Authority, Generation, Trust};
 
 pub const MAX_POLICIES: usize = 5000;
@@ -37,6 +39,8 @@ pub struct Catalog {
     policies: BTreeMap<GroupId, PolicyRecord>,
     groups_by_name: BTreeMap<String, GroupId>,
     last_group: GroupId,
+    #[serde(default)]
+    routes: Routes,
     /// The highest token of any deleted policy. One number for all names keeps the catalog from growing.
     token_floor: Token,
     #[serde(default)]
@@ -48,7 +52,10 @@ pub struct Catalog {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NodeRecord {
     pub name: String,
+    /// Empty for a node that is reached only through relays.
     pub address: String,
+    #[serde(default)]
+    pub is_relay: bool,
     pub host_id: String,
     pub key: Fingerprint,
     /// The newest CA whose key it has.
@@ -129,6 +136,10 @@ impl Catalog {
         &self.policies
     }
 
+    pub fn routes(&self) -> &Routes {
+        &self.routes
+    }
+
     pub fn groups_by_name(&self) -> &BTreeMap<String, GroupId> {
         &self.groups_by_name
     }
@@ -168,6 +179,16 @@ impl Catalog {
             Command::Move { node, address } => {
                 self.require_free(address, &self.nodes.get(node).ok_or(Refusal::Outdated)?.name)?;
                 self.nodes.entry(*node).and_modify(|record| record.address.clone_from(address));
+                Ok(Done::Recorded)
+            }
+            Command::Relay { node, is_relay } => {
+                self.nodes.get_mut(node).ok_or(Refusal::Outdated)?.is_relay = *is_relay;
+                Ok(Done::Recorded)
+            }
+            Command::Route { group, edition, published } => {
+                if self.policies.contains_key(group) {
+                    self.routes.publish(*group, *edition, published.as_ref());
+                }
                 Ok(Done::Recorded)
             }
             Command::Drain { node, turn, by } => {
@@ -235,6 +256,9 @@ impl Catalog {
             (None, true) if self.removals() == 0 => return Err(Refusal::NothingToReplace(applicant.name.clone())),
             _ => {}
         }
+        if applicant.address.is_empty() && !self.nodes.values().any(|node| node.is_relay) {
+            return Err(Refusal::NoRelay);
+        }
         self.require_free(&applicant.address, &applicant.name)?;
         let twin = self.nodes.values().find(|other| other.name != applicant.name && other.host_id == applicant.host_id);
         match twin.filter(|_| !applicant.host_id_is_explicit) {
@@ -244,7 +268,11 @@ impl Catalog {
     }
 
     fn require_free(&self, address: &str, for_node: &str) -> Result<(), Refusal> {
-        match self.nodes.values().find(|other| other.name != for_node && other.address == address) {
+        match self
+            .nodes
+            .values()
+            .find(|other| other.name != for_node && other.address == address && !address.is_empty())
+        {
             Some(other) => Err(Refusal::AddressTaken { address: address.to_owned(), by: other.name.clone() }),
             None => Ok(()),
         }
@@ -268,6 +296,7 @@ impl Catalog {
             NodeRecord {
                 name: name.clone(),
                 address,
+                is_relay: false,
                 host_id,
                 key,
                 signer,

@@ -17,6 +17,7 @@ mod policy_file;
 mod raft;
 mod recovery;
 mod run;
+mod route;
 mod status;
 mod waiting;
 mod web;
@@ -106,6 +107,9 @@ enum Ask {
     /// A policy's messages and members
     #[command(subcommand)]
     Bus(bus::Command),
+    /// Traffic to a policy's holders
+    #[command(subcommand)]
+    Route(route::Command),
     /// The cluster's nodes
     #[command(subcommand)]
     Node(nodes::NodeCommand),
@@ -181,6 +185,7 @@ impl Ask {
             Self::Delete { policy } => delete::run(client, &policy).await,
             Self::Lease(command) => command.run(client).await,
             Self::Bus(command) => command.run(client).await,
+            Self::Route(command) => command.run(client).await,
             Self::Node(command) => command.run(client).await,
             Self::Token(command) => command.run(client).await,
             Self::Ca(command) => command.run(client).await,

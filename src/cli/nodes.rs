@@ -63,7 +63,11 @@ impl NodeCommand {
                     [
                         node.name,
                         node.excluded.map_or_else(|| "online".to_owned(), |reason| reason.to_string()),
-                        node.address,
+                        match node.address {
+                            Some(address) if node.relay => format!("{address} (relay)"),
+                            Some(address) => address,
+                            None => "through relays".into(),
+                        },
                         or_dash(Some(runtimes.join(",")).filter(|joined| !joined.is_empty())),
                         if node.catalog_voter { "voter" } else { "follower" }.to_owned(),
                         node.host_id,

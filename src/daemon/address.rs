@@ -13,11 +13,14 @@ use crate::peer::tls::ANY_NODE;
 const DEFAULT_PORT: u16 = 7400;
 
 /// Where other nodes dial this one. A name is resolved again on every dial.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum Address {
     Ip(SocketAddr),
     Name(String, u16),
+    /// It is reached only through relays. Stored as the empty text.
+    #[default]
+    None,
 }
 
 impl FromStr for Address {
@@ -55,7 +58,7 @@ impl TryFrom<String> for Address {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
+        if text.is_empty() { Ok(Self::None) } else { text.parse() }
     }
 }
 
@@ -70,15 +73,17 @@ impl std::fmt::Display for Address {
         match self {
             Self::Ip(socket) => socket.fmt(f),
             Self::Name(name, port) => write!(f, "{name}:{port}"),
+            Self::None => Ok(()),
         }
     }
 }
 
 impl Address {
-    pub fn host(&self) -> String {
+    pub fn host(&self) -> Option<String> {
         match self {
-            Self::Ip(socket) => socket.ip().to_string(),
-            Self::Name(name, _) => name.trim_end_matches('.').to_owned(),
+            Self::Ip(socket) => Some(socket.ip().to_string()),
+            Self::Name(name, _) => Some(name.trim_end_matches('.').to_owned()),
+            Self::None => None,
         }
     }
 
@@ -86,34 +91,37 @@ impl Address {
         match self {
             Self::Ip(socket) => socket.port(),
             Self::Name(_, port) => *port,
+            Self::None => 0,
         }
     }
 
     /// Every interface, since the advertised address may be a NAT's. A loopback address stays private.
-    pub fn default_listen(&self) -> SocketAddr {
+    pub fn default_listen(&self) -> Option<SocketAddr> {
         let ip = match self {
+            Self::None => return None,
             Self::Ip(socket) if socket.ip().is_loopback() => socket.ip(),
             Self::Name(name, _) if name == "localhost" => Ipv4Addr::LOCALHOST.into(),
             Self::Ip(SocketAddr::V4(_)) => Ipv4Addr::UNSPECIFIED.into(),
             Self::Name(..) if TcpSocket::new_v6().is_err() => Ipv4Addr::UNSPECIFIED.into(),
             _ => Ipv6Addr::UNSPECIFIED.into(),
         };
-        SocketAddr::new(ip, self.port())
+        Some(SocketAddr::new(ip, self.port()))
     }
 }
 
-pub fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
-    let bind = || {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
-        if address.is_ipv6() {
-            rustix::net::sockopt::set_ipv6_v6only(&socket, false)?;
-        }
-        socket.bind(address)?;
-        socket.listen(1024)
-    };
-    bind()
-        .with_context(|| format!("cannot listen on {address} (free the port, or choose another address with --listen)"))
+pub fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    if address.is_ipv6() {
+        rustix::net::sockopt::set_ipv6_v6only(&socket, false)?;
+    }
+    socket.bind(address)?;
+    socket.listen(4096)
+}
+
+pub fn listen(address: SocketAddr, option: &str) -> anyhow::Result<TcpListener> {
+    bind(address)
+        .with_context(|| format!("cannot listen on {address} (free the port, or choose another address with {option})"))
 }
 
 #[cfg(test)]

@@ -71,7 +71,8 @@ impl Signer {
         key: &impl PublicKeyData,
         lifetime: Duration,
     ) -> anyhow::Result<Certificate> {
-        let mut params = params(&node.name, vec![dns_name(node.id), ANY_NODE.to_owned(), address.host()], lifetime)?;
+        let names = [dns_name(node.id), ANY_NODE.to_owned()].into_iter().chain(address.host());
+        let mut params = params(&node.name, names.collect(), lifetime)?;
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         Ok(Certificate {
             pem: params.signed_by(key, &self.issuer)?.pem(),

@@ -69,6 +69,7 @@ static MESSAGES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
         wall: at,
         runtimes: Vec::new(),
         watchdog_missing: false,
+        ingress_troubles: Vec::new(),
         disk_stall: Duration::MAX,
         unreachable: vec![node.id],
         distances: [(node.id, 250)].into(),
@@ -191,8 +192,8 @@ proptest! {
         within_bounds(text.as_bytes(), || text.parse::<Address>());
         if let Ok(address) = text.parse::<Address>() {
             prop_assert_eq!(address.to_string().parse(), Ok(address.clone()));
-            prop_assert!(!address.host().ends_with(".tenure.internal"));
-            prop_assert!(rcgen::CertificateParams::new([address.host()]).is_ok());
+            prop_assert!(!address.host().unwrap().ends_with(".tenure.internal"));
+            prop_assert!(rcgen::CertificateParams::new([address.host().unwrap()]).is_ok());
         }
     }
 }

@@ -54,7 +54,7 @@ impl Invitation {
         let connector = join_connector(CertificateDer::from(self.authority.to_vec())).context(DAMAGED)?;
         let mut failures = BTreeMap::new();
         for address in self.addresses.iter().chain(&self.addresses) {
-            match request.send(&connector, None, address).await {
+            match request.send(&connector, address).await {
                 Ok(Ok(welcome)) => return Ok(welcome),
                 Ok(Err(refusal)) => bail!(refusal),
                 Err(error) => failures.insert(address, format!("{address}: {error:#}")),
@@ -88,8 +88,9 @@ impl Notary {
         let (agent, secret) = (&self.agent, rand::random::<[u8; 16]>());
         let expires_at = agent.offer_join(Fingerprint::of(&secret), ttl).await?;
         let addresses = agent.read_catalog(|catalog| {
-            let mut nodes: Vec<_> = catalog.nodes().iter().collect();
-            nodes.sort_by_key(|(id, _)| (**id != agent.me().id, !agent.is_online(**id)));
+            let mut nodes: Vec<_> = catalog.nodes().iter().filter(|(_, node)| !node.address.is_empty()).collect();
+            // Relays first, for they are what every node can reach.
+            nodes.sort_by_key(|(id, node)| (!agent.is_online(**id), !node.is_relay, **id != agent.me().id));
             nodes.into_iter().take(ADDRESSES_IN_A_TOKEN).map(|(_, node)| node.address.clone()).collect()
         });
         let authority = der(&self.identity().trust.oldest().certificate)?.to_vec().into();
@@ -101,7 +102,7 @@ impl Notary {
         SubjectPublicKeyInfo::from_der(key)?;
         ensure!(applicant.key == Fingerprint::of(key), "the key does not match its fingerprint");
         check_name(&applicant.name).and(check_host_id(&applicant.host_id)).map_err(|error| anyhow!(error))?;
-        applicant.address.parse::<Address>().map_err(|error| anyhow!(error))?;
+        Address::try_from(applicant.address.clone()).map_err(|error| anyhow!(error))?;
         // Before the token is spent.
         let identity = self.identity();
         let current = &identity.trust.current;

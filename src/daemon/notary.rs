@@ -19,11 +19,14 @@ use super::data_dir::Identity;
 use super::petition::{Denial, Issued, Petition};
 use crate::agent::Agent;
 use crate::catalog::{Command, Fingerprint, Generation};
+use crate::peer::dial::Dialer;
 use crate::peer::link::{Connection, HANDSHAKE_WITHIN, receive_one, send_one};
+use crate::peer::wire::Lane;
 
 pub struct Notary {
     pub(super) agent: Arc<Agent>,
     pub(super) credentials: Arc<Credentials>,
+    pub(super) dialer: Arc<Dialer>,
     /// Held while a new CA's key is made and committed, or the keys are given up.
     pub(super) custody: Mutex<()>,
 }
@@ -52,6 +55,7 @@ impl Notary {
                 reply(connection, self.certify_newcomer(node, &public_key).await).await
             }
             Petition::Certify { node, public_key } => reply(connection, self.certify(node, &public_key).await).await,
+            Petition::Adopt(issued) => reply(connection, self.consider_gift(caller, *issued).await).await,
             Petition::Keys => reply(connection, self.keys_for(caller)).await,
             Petition::Rotate => {
                 let rotated = async { self.member(caller).map(|_| self.rotate_here())?.await };
@@ -60,7 +64,7 @@ impl Notary {
         }
     }
 
-    fn member(&self, caller: Option<Caller>) -> anyhow::Result<NodeId> {
+    pub(super) fn member(&self, caller: Option<Caller>) -> anyhow::Result<NodeId> {
         let Caller { node, key } = caller.context("only a node may ask this")?;
         self.pinned(node, &key).map(|_| node)
     }
@@ -94,12 +98,12 @@ impl Notary {
         self.ask_signer(self.identity().trust.current.generation, &petition).await
     }
 
-    fn sign(&self, id: NodeId, public_key: &[u8]) -> anyhow::Result<Option<Issued>> {
+    pub(super) fn sign(&self, id: NodeId, public_key: &[u8]) -> anyhow::Result<Option<Issued>> {
         let (name, address) = self.pinned(id, &Fingerprint::of(public_key))?;
         let identity = self.identity();
         let Some(signer) = identity.signing_keys.signer(&identity.trust.current) else { return Ok(None) };
         let (address, key) =
-            (address.parse().map_err(anyhow::Error::msg)?, SubjectPublicKeyInfo::from_der(public_key)?);
+            (address.try_into().map_err(anyhow::Error::msg)?, SubjectPublicKeyInfo::from_der(public_key)?);
         let certificate = signer.certify(&NodeRef { id, name }, address, &key, identity.certificate_lifetime.0)?;
         Ok(Some(Issued { certificate, trust: identity.trust.clone() }))
     }
@@ -120,7 +124,7 @@ impl Notary {
     ) -> anyhow::Result<T> {
         let signers = self.signers(generation);
         ensure!(!signers.is_empty(), NO_SIGNER);
-        first_answer(&self.credentials.tls().petitioner, petition, signers, 1, |_| true).await
+        first_answer(&self.dialer, &self.credentials.tls().petitioner, petition, signers, 1, |_| true).await
     }
 
     /// Begins a rotation, which the nodes finish by themselves.
@@ -184,6 +188,7 @@ async fn reply(connection: &mut Connection, answer: anyhow::Result<impl Serializ
 }
 
 pub(super) async fn first_answer<T: DeserializeOwned>(
+    dialer: &Dialer,
     connector: &TlsConnector,
     petition: &Petition,
     contacts: Vec<Contact>,
@@ -191,8 +196,11 @@ pub(super) async fn first_answer<T: DeserializeOwned>(
     will_do: impl Fn(&T) -> bool,
 ) -> anyhow::Result<T> {
     let ask = |(node, address): Contact| async move {
-        let answer = petition.send(connector, Some(node), &address).await;
-        (answer.and_then(|answer| Ok(answer?)), address)
+        let asking = async {
+            let stream = dialer.connect((node, &address), connector, Lane::Control).await?;
+            anyhow::Ok(petition.send_over(stream).await??)
+        };
+        (asking.await, if address.is_empty() { format!("node {node}") } else { address })
     };
     let mut answers = futures::stream::iter(contacts).map(ask).buffer_unordered(at_once);
     let mut failures = Vec::new();

@@ -12,13 +12,16 @@ use tenure_lease::NodeId;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 
 use super::authority::Certificate;
 use crate::catalog::{Applicant, Trust};
 use crate::peer::link::{HANDSHAKE_WITHIN, frame, receive_one, send_one};
-use crate::peer::tls::{ANY_NODE, server_name};
+use crate::peer::tls::ANY_NODE;
+use crate::peer::wire::Wire;
 
 pub const LARGEST_PETITION: usize = 4096;
+pub const LARGEST_PETITION_OF_A_NODE: usize = 64 << 10;
 const LARGEST_REPLY: usize = 4 << 20;
 const ANSWER_WITHIN: Duration = Duration::from_secs(15);
 
@@ -36,9 +39,11 @@ pub enum Petition {
         node: NodeId,
         public_key: ByteBuf,
     },
-    /// For the `SigningKeys`. This and the next need a node's certificate.
+    /// For the `SigningKeys`. This and those below need a node's certificate.
     Keys,
     Rotate,
+    /// To a relay, which may be unable to ask for a certificate.
+    Adopt(Box<Issued>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,16 +61,18 @@ pub enum Denial {
 }
 
 impl Petition {
-    /// Any node of the cluster will do, unless `node` is given. The inner error is that node's refusal.
+    /// To whichever node of the cluster is at `address`. The inner error is that node's refusal.
     pub async fn send<T: DeserializeOwned>(
         &self,
         connector: &TlsConnector,
-        node: Option<NodeId>,
         address: &str,
     ) -> anyhow::Result<Result<T, Denial>> {
-        let name = node.map_or_else(|| Ok(ANY_NODE.try_into()?), server_name)?;
-        let connecting = async { connector.connect(name, TcpStream::connect(address).await?).await };
-        let stream = timeout(HANDSHAKE_WITHIN, connecting).await.map_err(|_| anyhow!("no answer"))??;
+        let name = ANY_NODE.try_into()?;
+        let connecting = async { connector.connect(name, Box::new(TcpStream::connect(address).await?) as Wire).await };
+        self.send_over(timeout(HANDSHAKE_WITHIN, connecting).await.map_err(|_| anyhow!("no answer"))??).await
+    }
+
+    pub async fn send_over<T: DeserializeOwned>(&self, stream: TlsStream<Wire>) -> anyhow::Result<Result<T, Denial>> {
         let mut connection = frame(stream, LARGEST_REPLY);
         send_one(&mut connection, self).await?;
         timeout(ANSWER_WITHIN, receive_one(&mut connection)).await.map_err(|_| anyhow!("no answer"))?

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tenure_lease::settings::RuntimeKind;
 use tenure_lease::{Span, Timing};
@@ -20,20 +20,37 @@ use super::examiner::HostExaminer;
 use super::listener::Port;
 use super::logging::{self, LogFormat};
 use super::notary::Notary;
+use super::threads::Threads;
 use crate::agent::{Agent, Parts, Stop};
 use crate::api::{Api, RemoteApi};
 use crate::clock::SystemClock;
 use crate::peer::Inbox;
+use crate::peer::dial::Dialer;
 use crate::peer::greeting::Disowned;
 use crate::peer::lineage::Lineage;
 use crate::peer::link::Links;
+use crate::peer::relay::Desk;
+use crate::route::{Budget, Checks, Gate, Ingress};
 use crate::runtime::{Host, HostOptions};
+
+/// For the connections that the agent carries. The lease is still renewed meanwhile.
+const DRAIN_AT_EXIT: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args, Clone, Debug)]
 pub struct AgentOptions {
     /// What this node may run; `none` makes a node that only votes
     #[arg(long, env = "TENURE_RUNTIME", value_delimiter = ',', default_value = "docker", ignore_case = true)]
+    #[arg(default_value_if("relay", "true", "none"))]
     runtime: Vec<RuntimeChoice>,
+    /// Carry traffic between nodes that cannot dial each other. A relay can vote, and runs nothing
+    #[arg(long, env = "TENURE_RELAY")]
+    relay: bool,
+    /// Answer GET /v1/policies/NAME/holder here, over plain HTTP and to anybody
+    #[arg(long, env = "TENURE_HOLDER_LISTEN", value_name = "IP:PORT")]
+    holder_listen: Option<SocketAddr>,
+    /// Answer HAProxy's agent-check here, to anybody
+    #[arg(long, env = "TENURE_AGENT_CHECK_LISTEN", value_name = "IP:PORT")]
+    agent_check_listen: Option<SocketAddr>,
     /// Change where other nodes reach this one, from now on
     #[arg(long, env = "TENURE_ADVERTISE", value_name = "HOST:PORT")]
     advertise: Option<Address>,
@@ -70,6 +87,11 @@ impl AgentOptions {
         if self.runtime.contains(&RuntimeChoice::None) && self.runtime.len() > 1 {
             bail!("--runtime none cannot be combined with another runtime");
         }
+        if self.relay && self.runtime != [RuntimeChoice::None] {
+            bail!(
+                "a relay runs nothing, so that it never has the CA's key; leave out --runtime, or run two nodes here"
+            );
+        }
         let kinds = [(RuntimeChoice::Docker, RuntimeKind::Docker), (RuntimeChoice::Process, RuntimeKind::Process)];
         Ok(kinds.into_iter().filter(|(choice, _)| self.runtime.contains(choice)).map(|(_, kind)| kind).collect())
     }
@@ -83,12 +105,14 @@ pub fn run(path: &Path, options: &AgentOptions) -> anyhow::Result<()> {
     setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit })?;
 
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-    let result = runtime.block_on(serve(&dir, path, options));
+    let (threads, running) = Threads::start(runtime.handle().clone())?;
+    let result = runtime.block_on(serve(&dir, path, options, &threads));
+    drop(running);
     runtime.shutdown_timeout(Duration::from_secs(1));
     result
 }
 
-async fn serve(dir: &Arc<DataDir>, path: &Path, options: &AgentOptions) -> anyhow::Result<()> {
+async fn serve(dir: &Arc<DataDir>, path: &Path, options: &AgentOptions, threads: &Threads) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let (mut identity, kinds) = (dir.identity()?, options.runtimes()?);
     if let Some(why) = dir.disowned()? {
@@ -97,8 +121,17 @@ async fn serve(dir: &Arc<DataDir>, path: &Path, options: &AgentOptions) -> anyho
     let new_address = options.advertise.clone().filter(|address| *address != identity.address);
     identity.address = new_address.clone().unwrap_or(identity.address);
     let credentials = Arc::new(Credentials::new(dir.clone(), identity.clone())?);
-    let address = options.listen.unwrap_or_else(|| identity.address.default_listen());
-    let listener = listen(address)?;
+    ensure!(
+        !options.relay || identity.address != Address::None,
+        "a relay needs an address; give --advertise HOST:PORT"
+    );
+    let address = options.listen.or_else(|| identity.address.default_listen());
+    let listener = address.map(|address| listen(address, "--listen")).transpose()?;
+    let (holder_listener, agent_check_listener) = {
+        let _there = threads.traffic.enter();
+        let holder = options.holder_listen.map(|address| listen(address, "--holder-listen")).transpose()?;
+        (holder, options.agent_check_listen.map(|address| listen(address, "--agent-check-listen")).transpose()?)
+    };
     let host = Host::open(path, &identity.cluster_id, &identity.node.name, &kinds, &options.host).await?;
     let disk = Arc::new(dir.open_store().map_err(|error| match error {
         OpenError::Missing { .. } => cannot_take_part(&identity, &"its store is missing"),
@@ -112,9 +145,16 @@ async fn serve(dir: &Arc<DataDir>, path: &Path, options: &AgentOptions) -> anyho
     if new_address.is_some() {
         dir.save_identity(&identity)?;
     }
-    let socket = dir.bind_socket()?;
+    let socket = {
+        let _there = threads.local_api.enter();
+        dir.bind_socket()?
+    };
 
-    let links = Links::new(credentials.tls.subscribe(), lineage);
+    let (dialer, (rings, rung)) = (Arc::new(Dialer::new(credentials.tls.subscribe())), tokio::sync::mpsc::channel(256));
+    let links = Links::new(dialer.clone(), lineage, rings);
+    if options.relay {
+        dialer.desk.get_or_init(|| Desk::new(Arc::downgrade(&links), identity.address.to_string()));
+    }
     let agent = Agent::open(Parts {
         me: identity.node.clone(),
         clock: Arc::new(SystemClock),
@@ -128,6 +168,7 @@ async fn serve(dir: &Arc<DataDir>, path: &Path, options: &AgentOptions) -> anyho
     })
     .await?;
     links.deliver_to(Arc::downgrade(&agent) as Weak<dyn Inbox>);
+    let address = address.map_or("none".to_owned(), |address| address.to_string());
     tracing::info!(node = %identity.node, id = %identity.node.id, %address, runtimes = ?kinds, "the agent has started");
 
     let examiner = HostExaminer {
@@ -137,13 +178,25 @@ async fn serve(dir: &Arc<DataDir>, path: &Path, options: &AgentOptions) -> anyho
         options: options.host.clone(),
     };
     agent.examiner.get_or_init(|| Box::new(examiner));
-    let notary = Arc::new(Notary { agent: agent.clone(), credentials, custody: Default::default() });
-    let api = Api { agent: agent.clone(), notary: notary.clone(), runs: host.runs.clone() };
-    let port = Port { links: links.clone(), notary: notary.clone(), api: RemoteApi::new(api.clone()) };
+    let notary =
+        Arc::new(Notary { agent: agent.clone(), credentials, dialer: dialer.clone(), custody: Default::default() });
+    let budget = Budget::of_this_process();
+    let gate = Gate::new(agent.clone(), budget);
+    let ingress = Ingress::new(agent.clone(), dialer, gate.clone(), budget);
+    threads.traffic.spawn(ingress.clone().run());
+    threads.traffic.spawn(Checks(agent.clone()).serve(holder_listener, agent_check_listener));
+    let api = Api { agent: agent.clone(), notary: notary.clone(), runs: host.runs.clone(), ingress: ingress.clone() };
+    let port = Port {
+        links: links.clone(),
+        notary: notary.clone(),
+        api: RemoteApi::new(api.clone()),
+        gate,
+        threads: threads.clone(),
+    };
     let serving = async {
         // A catalog that is half read would let removed nodes and revoked tokens in.
         agent.until_loaded().await;
-        tokio::select! { never = port.serve(listener) => never, never = notary.keep_up(&links) => never }
+        tokio::select! { never = port.serve(listener, rung) => never, never = notary.keep_up(&links) => never }
     };
     let stopped = async {
         tokio::select! { _ = terminate.recv() => {} _ = interrupt.recv() => {} }
@@ -151,6 +204,7 @@ async fn serve(dir: &Arc<DataDir>, path: &Path, options: &AgentOptions) -> anyho
             if host_is_shutting_down().await { Stop::HostShutdown } else { Stop::Restart(options.restart_grace) };
         tracing::info!(?stop, "stopping");
         agent.stop(stop).await;
+        tokio::join!(ingress.drain(DRAIN_AT_EXIT), agent.drain_doors(DRAIN_AT_EXIT));
     };
     let disowned = async {
         tokio::select! {
@@ -170,7 +224,7 @@ async fn serve(dir: &Arc<DataDir>, path: &Path, options: &AgentOptions) -> anyho
         error = links.lineage.keep_saved(|node| agent.is_removed(node)) => Err(error).context("cannot write the store"),
         error = agent.run() => Err(error).context("cannot read the store"),
         never = serving => never,
-        ended = api.serve_local(socket) => ended.context("the API stopped"),
+        ended = threads.local_api.spawn(api.serve_local(socket)) => ended.map_err(std::io::Error::from).flatten().context("the API stopped"),
         () = stopped => Ok(()),
     };
     dir.remove_socket();
@@ -183,9 +237,10 @@ fn cannot_take_part(Identity { node, address, signing_keys, .. }: &Identity, why
     } else {
         ". This directory has the CA's key: keep it unless `tenure ca show` names another node that has it too"
     };
+    let advertise = if *address == Address::None { String::new() } else { format!(" --advertise {address}") };
     anyhow::anyhow!(
         "node {node} cannot take part: {why}. To rejoin, get a token from `tenure token create` on another node, \
-         and run `tenure join --replace --name {node} --advertise {address} TOKEN` here. \
+         and run `tenure join --replace --name {node}{advertise} TOKEN` here. \
          If another host is rightly {node}, delete this data directory and join under a new name{caution}"
     )
 }

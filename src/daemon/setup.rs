@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use rcgen::{KeyPair, PublicKeyData};
 use tenure_lease::Span;
 use tenure_lease::settings::check_name;
@@ -26,9 +26,10 @@ pub struct NodeOptions {
     /// This node's name, as policies will list it
     #[arg(long)]
     name: String,
-    /// Where other nodes reach this one: a DNS name or IP address, and a port (default 7400)
+    /// Where other nodes reach this one: a DNS name or IP address, and a port (default 7400). A node that joins without
+    /// one is reached only through relays
     #[arg(long, value_name = "HOST:PORT")]
-    pub(super) advertise: Address,
+    advertise: Option<Address>,
     /// The physical host; nodes on one host share one vote [default: the machine id]
     #[arg(long)]
     host_id: Option<String>,
@@ -62,6 +63,10 @@ pub struct JoinOptions {
 }
 
 impl NodeOptions {
+    pub(super) fn address(&self) -> Address {
+        self.advertise.clone().unwrap_or_default()
+    }
+
     pub(super) fn applicant(&self, key: &KeyPair, replaces: bool) -> anyhow::Result<Applicant> {
         check_name(&self.name).map_err(|error| anyhow!(error))?;
         let host_id = match &self.host_id {
@@ -76,7 +81,7 @@ impl NodeOptions {
         check_host_id(&host_id).map_err(|error| anyhow!(error))?;
         Ok(Applicant {
             name: self.name.clone(),
-            address: self.advertise.to_string(),
+            address: self.address().to_string(),
             host_id,
             host_id_is_explicit: self.host_id.is_some(),
             key: Fingerprint::of(&key.subject_public_key_info()),
@@ -95,6 +100,10 @@ pub(super) fn require_no_node(dir: &DataDir, path: &Path) -> anyhow::Result<()> 
 
 /// Returns what to tell the user.
 pub fn init(path: &Path, InitOptions { node: options, certificate_lifetime }: &InitOptions) -> anyhow::Result<String> {
+    ensure!(
+        options.advertise.is_some(),
+        "the first node needs an address for others to join at; give --advertise HOST:PORT"
+    );
     let key = new_key()?;
     let founder = options.applicant(&key, false)?;
     let dir = DataDir::create(path)?;
@@ -110,12 +119,12 @@ pub fn init(path: &Path, InitOptions { node: options, certificate_lifetime }: &I
     let (signing_keys, trust) = SigningKeys::found(&cluster_id)?;
     let signer = signing_keys.signer(&trust.current).context("the new CA cannot sign")?;
     dir.finish_node(&Identity {
-        certificate: signer.certify(&node, options.advertise.clone(), &key, certificate_lifetime.0)?,
+        certificate: signer.certify(&node, options.address(), &key, certificate_lifetime.0)?,
         certificate_lifetime: *certificate_lifetime,
         key: key.serialize_pem(),
         trust,
         signing_keys,
-        address: options.advertise.clone(),
+        address: options.address(),
         seeds: BTreeMap::new(),
         cluster_id,
         node,
@@ -146,7 +155,7 @@ pub async fn join(path: &Path, options: &JoinOptions) -> anyhow::Result<String> 
     let identity = Identity {
         cluster_id,
         node,
-        address: options.node.advertise.clone(),
+        address: options.node.address(),
         seeds,
         trust: issued.trust,
         signing_keys: SigningKeys::default(),

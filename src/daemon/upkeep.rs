@@ -29,7 +29,7 @@ const FAILURES_BEFORE_WARNING: u32 = 3;
 
 impl Identity {
     /// Half way through, so that neither a step of the wall clock nor an outage of the signers matters.
-    fn needs_certificate(&self) -> bool {
+    pub(super) fn needs_certificate(&self) -> bool {
         let left = self.certificate.expires_at.duration_since(WallTime::now());
         left.as_secs_f64() < self.certificate_lifetime.0.as_secs_f64() / 2.0
             || self.certificate.generation != self.trust.current.generation
@@ -60,11 +60,14 @@ impl Notary {
             never = chore("catch up with the CA", ASK_THE_SILENT_EVERY, async || self.ask_the_silent(links).await) => never,
             never = chore("tell lost nodes", RETRY_EVERY, async || self.call_the_lost(links)) => never,
             never = chore("change this node's address", LOOK_EVERY, async || self.advertise().await) => never,
+            never = self.follow_relays() => never,
+            never = chore("say whether this node is a relay", LOOK_EVERY, async || self.declare_relay().await) => never,
+            never = chore("bring a relay back", ASK_THE_SILENT_EVERY, async || self.revive_relays().await) => never,
             never = chore("look after the CA's key", LOOK_EVERY, async || self.keep_keys().await) => never,
         }
     }
 
-    fn own_record(&self) -> Option<NodeRecord> {
+    pub(super) fn own_record(&self) -> Option<NodeRecord> {
         self.agent.read_catalog(|catalog| catalog.nodes().get(&self.agent.me().id).cloned())
     }
 
@@ -91,10 +94,10 @@ impl Notary {
         let petition = Petition::Certify { node: self.agent.me().id, public_key };
         // A signer whose clock is far behind must not replace a good certificate with an expired one.
         let will_do = |issued: &Issued| issued.certificate.expires_at > WallTime::now() && will_do(issued);
-        first_answer(&self.credentials.tls().anonymous, &petition, contacts, ASKED_AT_ONCE, will_do).await
+        first_answer(&self.dialer, &self.credentials.tls().anonymous, &petition, contacts, ASKED_AT_ONCE, will_do).await
     }
 
-    async fn adopt(&self, Issued { certificate, trust }: Issued) -> anyhow::Result<()> {
+    pub(super) async fn adopt(&self, Issued { certificate, trust }: Issued) -> anyhow::Result<()> {
         let (expires_at, generation) = (certificate.expires_at, certificate.generation);
         let adopt = |identity: &mut Identity| {
             identity.learn(trust);

@@ -91,6 +91,7 @@ impl Services {
             wall: self.clock.wall(),
             runtimes: Vec::new(),
             watchdog_missing: false,
+            ingress_troubles: Vec::new(),
             disk_stall: self.store.write_stall(),
             unreachable: self.presence.peers(false),
         }

@@ -15,29 +15,32 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tenure_lease::NodeId;
-use tokio::net::TcpStream;
-use tokio::sync::{Semaphore, SetOnce, mpsc, watch};
+use tokio::sync::{SetOnce, broadcast, mpsc};
 use tokio::time::timeout;
 use tokio_rustls::TlsStream;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::dial::Dialer;
 use super::greeting::{self, Disowned, LARGEST_GREETING, Refused};
 use super::lineage::{Lineage, Run};
-use super::tls::{Tls, server_name};
+use super::relay::Ring;
+use super::wire::{Lane, Wire};
 use super::{Inbox, Network};
 
 /// A snapshot travels as one message.
 const LARGEST_MESSAGE: usize = 64 << 20;
+/// Begins a message that is for the link itself. MessagePack never uses this byte.
+const RING: u8 = 0xc1;
 const QUEUED_MESSAGES: usize = 16_384;
 pub const HANDSHAKE_WITHIN: Duration = Duration::from_secs(3);
 const WRITE_WITHIN: Duration = Duration::from_secs(10);
 /// Long enough for a large message that was under way to arrive.
 const REPLACED_LINK_LINGERS: Duration = WRITE_WITHIN;
 
-pub type Connection = Framed<TlsStream<TcpStream>, LengthDelimitedCodec>;
+pub type Connection = Framed<TlsStream<Wire>, LengthDelimitedCodec>;
 
-pub fn frame(stream: impl Into<TlsStream<TcpStream>>, largest: usize) -> Connection {
+pub fn frame(stream: impl Into<TlsStream<Wire>>, largest: usize) -> Connection {
     LengthDelimitedCodec::builder().max_frame_length(largest).new_framed(stream.into())
 }
 
@@ -51,7 +54,10 @@ pub async fn receive_one<T: DeserializeOwned>(connection: &mut Connection) -> an
 
 pub struct Links {
     this: Weak<Self>,
-    tls: watch::Receiver<Tls>,
+    pub dialer: Arc<Dialer>,
+    /// From relays.
+    rings: mpsc::Sender<(NodeId, Ring)>,
+    pub(super) new_links: broadcast::Sender<NodeId>,
     /// Cancelled to end the links that exist at the time.
     era: Mutex<CancellationToken>,
     pub lineage: Lineage,
@@ -61,34 +67,22 @@ pub struct Links {
     peers: Mutex<BTreeMap<NodeId, Peer>>,
 }
 
+#[derive(Default)]
 struct Peer {
     /// The newest connection's queue, and what tells that connection when it has been replaced.
     link: Option<(mpsc::Sender<Bytes>, DropGuard)>,
     dials: CancellationToken,
-    /// A lookup blocks a thread, for long if the resolver is down.
-    lookups: Arc<Semaphore>,
-    last_resolved: Vec<SocketAddr>,
     /// Logged only when it changes.
     last_error: String,
 }
 
-impl Default for Peer {
-    fn default() -> Self {
-        Self {
-            link: None,
-            dials: CancellationToken::new(),
-            lookups: Arc::new(Semaphore::new(1)),
-            last_resolved: Vec::new(),
-            last_error: String::new(),
-        }
-    }
-}
-
 impl Links {
-    pub fn new(tls: watch::Receiver<Tls>, lineage: Lineage) -> Arc<Self> {
+    pub fn new(dialer: Arc<Dialer>, lineage: Lineage, rings: mpsc::Sender<(NodeId, Ring)>) -> Arc<Self> {
         Arc::new_cyclic(|this| Self {
             this: this.clone(),
-            tls,
+            dialer,
+            rings,
+            new_links: broadcast::Sender::new(64),
             lineage,
             era: Mutex::default(),
             disowned: SetOnce::new(),
@@ -110,11 +104,20 @@ impl Links {
         std::mem::take(&mut *self.era.lock()).cancel();
     }
 
+    /// Returns when a connection that is made now has to end.
+    pub fn outlived(&self) -> impl Future<Output = ()> + use<> {
+        let era = self.era.lock().clone();
+        async move {
+            era.cancelled().await;
+            tokio::time::sleep(HANDSHAKE_WITHIN).await;
+        }
+    }
+
     /// Serves a connection that `node` dialled, until it ends. `stranger` is dropped once the node is accepted.
     pub async fn accept(
         &self,
         node: NodeId,
-        stream: impl Into<TlsStream<TcpStream>>,
+        stream: impl Into<TlsStream<Wire>>,
         from: SocketAddr,
         stranger: impl Send,
     ) {
@@ -130,27 +133,19 @@ impl Links {
         }
     }
 
-    /// While the resolver fails, the last addresses are still tried. A certificate, not an address, says who answers.
-    async fn resolve(&self, node: NodeId, address: &str) -> anyhow::Result<Vec<SocketAddr>> {
-        let resolved = tokio::net::lookup_host(address).await;
-        let mut peers = self.peers.lock();
-        let peer = peers.entry(node).or_default();
-        match resolved {
-            Ok(sockets) => peer.last_resolved = sockets.collect(),
-            Err(error) if peer.last_resolved.is_empty() => return Err(error).context("the name does not resolve"),
-            Err(error) => tracing::debug!(%node, address, %error, "dialling where the name last pointed"),
-        }
-        Ok(peer.last_resolved.clone())
+    async fn connect(&self, node: NodeId, address: &str) -> anyhow::Result<(Connection, Run)> {
+        let connector = self.dialer.tls.borrow().connector.clone();
+        // Only the way that won is greeted, or the peer might take one that was given up for the newest link.
+        let stream = self.dialer.connect((node, address), &connector, Lane::Control).await?;
+        timeout(HANDSHAKE_WITHIN, self.greet(node, stream)).await.map_err(|_| anyhow!("no answer"))?
     }
 
-    async fn connect(&self, node: NodeId, address: SocketAddr) -> anyhow::Result<(Connection, Run)> {
-        let stream = TcpStream::connect(address).await?;
-        stream.set_nodelay(true)?;
-        let connector = self.tls.borrow().connector.clone();
-        self.greet(node, connector.connect(server_name(node)?, stream).await?).await
+    /// False for want of a link.
+    pub(super) fn ring(&self, node: NodeId, ring: &Ring) -> bool {
+        tenure_raft_store::encode(ring).is_ok_and(|ring| self.send(node, [&[RING][..], &ring].concat().into()))
     }
 
-    async fn greet(&self, node: NodeId, stream: impl Into<TlsStream<TcpStream>>) -> anyhow::Result<(Connection, Run)> {
+    async fn greet(&self, node: NodeId, stream: impl Into<TlsStream<Wire>>) -> anyhow::Result<(Connection, Run)> {
         let mut connection = frame(stream, LARGEST_GREETING);
         if self.inbox()?.is_removed(node) {
             return greeting::turn_away(&mut connection).await;
@@ -187,11 +182,9 @@ impl Links {
         let inbox = self.inbox()?;
         inbox.connected(node);
 
-        let era = self.era.lock().clone();
-        let outlived = async {
-            era.cancelled().await;
-            tokio::time::sleep(HANDSHAKE_WITHIN).await;
-        };
+        _ = self.new_links.send(node);
+
+        let outlived = self.outlived();
         let (mut writer, mut reader) = connection.split();
         let writing = async {
             let mut batch = Vec::new();
@@ -216,7 +209,10 @@ impl Links {
                 };
                 let (mark, message) = frame.split_first_chunk().context("a frame is too short")?;
                 ensure!(self.lineage.heard(node, run, u64::from_be_bytes(*mark)), "the node has a newer agent");
-                inbox.clone().deliver(node, message);
+                match message.split_first() {
+                    Some((&RING, ring)) => _ = self.rings.try_send((node, tenure_raft_store::decode(ring)?)),
+                    _ => inbox.clone().deliver(node, message),
+                }
             }
         };
         tokio::select! {
@@ -246,27 +242,10 @@ impl Network for Links {
     }
 
     fn dial(&self, to: NodeId, address: &str) {
-        let (cancelled, lookup, last_resolved) = {
-            let mut peers = self.peers.lock();
-            let peer = peers.entry(to).or_default();
-            (peer.dials.clone(), peer.lookups.clone().try_acquire_owned(), peer.last_resolved.clone())
-        };
+        let cancelled = self.peers.lock().entry(to).or_default().dials.clone();
         let (Some(links), address) = (self.this.upgrade(), address.to_owned()) else { return };
         tokio::spawn(async move {
-            let resolved = match lookup {
-                Ok(_turn) => links.resolve(to, &address).await,
-                // The blip that cut the link may have swallowed the last lookup too, for seconds.
-                Err(_) if !last_resolved.is_empty() => Ok(last_resolved),
-                Err(_) => return,
-            };
-            let connecting = async {
-                let attempts: Vec<_> =
-                    resolved?.into_iter().map(|socket| Box::pin(links.connect(to, socket))).collect();
-                ensure!(!attempts.is_empty(), "the name has no address");
-                let first = timeout(HANDSHAKE_WITHIN, futures::future::select_ok(attempts)).await;
-                Ok(first.map_err(|_| anyhow!("no answer"))??.0)
-            };
-            match cancelled.run_until_cancelled(connecting).await {
+            match cancelled.run_until_cancelled(links.connect(to, &address)).await {
                 Some(Ok(connection)) => links.carry(to, connection).await,
                 Some(Err(error)) => links.failed(to, &address, &error),
                 None => {}

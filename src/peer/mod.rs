@@ -1,11 +1,15 @@
 //! Talking to other nodes: requests and replies over a network that may lose, delay and repeat them.
 
+pub mod dial;
 pub mod greeting;
 pub mod lineage;
 pub mod link;
 mod message;
+mod pinned;
 mod presence;
+pub mod relay;
 pub mod tls;
+pub mod wire;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -23,7 +27,7 @@ pub use presence::{Presence, Vitals};
 pub trait Network: Send + Sync {
     /// False if the message was dropped at once, for want of a link.
     fn send(&self, to: NodeId, message: Bytes) -> bool;
-    /// Tries for a new link, leaving the present one alone until that succeeds.
+    /// Tries for a new link, leaving the present one alone until that succeeds. `address` is empty if the node has none.
     fn dial(&self, to: NodeId, address: &str);
 }
 

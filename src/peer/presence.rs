@@ -11,7 +11,7 @@ use jiff::SignedDuration;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tenure_lease::settings::RuntimeKind;
-use tenure_lease::{Exclusion, Incarnation, Moment, NodeId, Standing, TOLERATED_WALL_ERROR, Timing, WallTime};
+use tenure_lease::{Exclusion, GroupId, Incarnation, Moment, NodeId, Standing, TOLERATED_WALL_ERROR, Timing, WallTime};
 use tokio::sync::{Notify, broadcast, watch};
 
 use super::{Message, Peers};
@@ -36,6 +36,9 @@ pub struct Vitals {
     pub unreachable: Vec<NodeId>,
     /// To each peer that it reaches, in microseconds.
     pub distances: Arc<[(NodeId, u32)]>,
+    /// The routes that it should listen for and does not, and why.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ingress_troubles: Vec<(GroupId, String)>,
 }
 
 impl Vitals {

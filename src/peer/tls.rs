@@ -15,14 +15,52 @@ use tenure_lease::NodeId;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 use x509_parser::extensions::GeneralName;
 
+use super::pinned::Pinned;
+use super::wire::Lane;
 use crate::catalog::{Fingerprint, Trust};
 
-pub const PEER_PROTOCOL: &[u8] = b"tenure-peer/1";
-/// Open to a node that has no good certificate.
-pub const PETITION_PROTOCOL: &[u8] = b"tenure-petition/1";
-const API_PROTOCOL: &[u8] = b"http/1.1";
 /// In every node's certificate, for callers to whom any node will do.
 pub const ANY_NODE: &str = "tenure.internal";
+
+/// What a connection is for, as its ALPN protocol says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Peer,
+    /// Open to a node that has no good certificate.
+    Petition,
+    Route,
+    Relay(Lane),
+    Api,
+}
+
+impl Purpose {
+    const ALL: [Self; 6] =
+        [Self::Peer, Self::Petition, Self::Route, Self::Relay(Lane::Control), Self::Relay(Lane::Traffic), Self::Api];
+
+    fn protocol(self) -> &'static [u8] {
+        match self {
+            Self::Peer => b"tenure-peer/1",
+            Self::Petition => b"tenure-petition/1",
+            Self::Route => b"tenure-route/1",
+            Self::Relay(Lane::Control) => b"tenure-relay/1",
+            Self::Relay(Lane::Traffic) => b"tenure-relay-route/1",
+            Self::Api => b"http/1.1",
+        }
+    }
+
+    pub fn of(protocol: Option<&[u8]>) -> Self {
+        Self::ALL.into_iter().find(|purpose| Some(purpose.protocol()) == protocol).unwrap_or(Self::Api)
+    }
+
+    pub fn lane(self) -> Option<Lane> {
+        match self {
+            Self::Peer | Self::Petition => Some(Lane::Control),
+            Self::Route => Some(Lane::Traffic),
+            Self::Relay(lane) => Some(lane),
+            Self::Api => None,
+        }
+    }
+}
 
 pub fn dns_name(node: NodeId) -> String {
     format!("node-{node}.{ANY_NODE}")
@@ -43,6 +81,10 @@ pub fn node_of(certificate: &CertificateDer) -> Option<(NodeId, Fingerprint)> {
     Some((node?, Fingerprint::of(parsed.public_key().raw)))
 }
 
+pub fn public_key_of(certificate: &CertificateDer) -> Option<Vec<u8>> {
+    Some(x509_parser::parse_x509_certificate(certificate).ok()?.1.public_key().raw.to_vec())
+}
+
 pub fn der(pem: &str) -> anyhow::Result<CertificateDer<'static>> {
     CertificateDer::from_pem_slice(pem.as_bytes()).context("a certificate cannot be read")
 }
@@ -54,6 +96,8 @@ pub struct Tls {
     /// For petitions, with this node's certificate and without.
     pub petitioner: TlsConnector,
     pub anonymous: TlsConnector,
+    pub router: TlsConnector,
+    to_relay: [TlsConnector; 2],
 }
 
 impl Tls {
@@ -67,21 +111,36 @@ impl Tls {
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(verifier(trust)?)
             .with_single_cert(chain.clone(), key.clone_key())?;
-        server.alpn_protocols = [PEER_PROTOCOL, PETITION_PROTOCOL, API_PROTOCOL].map(<[u8]>::to_vec).into();
+        server.alpn_protocols = Purpose::ALL.map(|purpose| purpose.protocol().to_vec()).into();
         server.send_tls13_tickets = 0;
 
         let client = client_builder(roots.clone())?.with_client_auth_cert(chain, key)?;
         Ok(Self {
             acceptor: Arc::new(server).into(),
-            connector: speaking(PEER_PROTOCOL, client.clone()),
-            petitioner: speaking(PETITION_PROTOCOL, client),
-            anonymous: speaking(PETITION_PROTOCOL, client_builder(roots)?.with_no_client_auth()),
+            connector: speaking(Purpose::Peer, client.clone()),
+            router: speaking(Purpose::Route, client.clone()),
+            to_relay: [Lane::Control, Lane::Traffic].map(|lane| speaking(Purpose::Relay(lane), client.clone())),
+            petitioner: speaking(Purpose::Petition, client),
+            anonymous: speaking(Purpose::Petition, client_builder(roots)?.with_no_client_auth()),
         })
+    }
+
+    pub fn to_relay(&self, lane: Lane) -> &TlsConnector {
+        &self.to_relay[lane as usize]
+    }
+
+    /// For a petition to the holder of this key, even if its certificate is no longer good.
+    pub fn pinned_to(&self, key: Fingerprint) -> TlsConnector {
+        let mut client = ClientConfig::clone(self.petitioner.config());
+        client
+            .dangerous()
+            .set_certificate_verifier(Arc::new(Pinned(key, provider().signature_verification_algorithms)));
+        Arc::new(client).into()
     }
 }
 
 pub fn join_connector(authority: CertificateDer<'static>) -> anyhow::Result<TlsConnector> {
-    Ok(speaking(PETITION_PROTOCOL, client_builder(roots([Ok(authority)])?)?.with_no_client_auth()))
+    Ok(speaking(Purpose::Petition, client_builder(roots([Ok(authority)])?)?.with_no_client_auth()))
 }
 
 /// Callers without a certificate get as far as petitions and the API, which have checks of their own.
@@ -93,8 +152,8 @@ fn trusted(trust: &Trust) -> anyhow::Result<Arc<RootCertStore>> {
     roots(trust.authorities().map(|authority| der(&authority.certificate)))
 }
 
-fn speaking(protocol: &[u8], mut client: ClientConfig) -> TlsConnector {
-    client.alpn_protocols = vec![protocol.to_vec()];
+fn speaking(purpose: Purpose, mut client: ClientConfig) -> TlsConnector {
+    client.alpn_protocols = vec![purpose.protocol().to_vec()];
     Arc::new(client).into()
 }
 

@@ -5,6 +5,7 @@ mod environment;
 mod errands;
 mod guard;
 mod host;
+mod inlet;
 mod output;
 mod probes;
 mod process;
@@ -15,6 +16,7 @@ mod wrapper;
 
 pub use host::{Host, HostOptions, Neighbours};
 pub use runs::Runs;
+pub use inlet::Inlet;
 pub use seam::{Armed, CopySpec, Guard, GuardError, Output, OutputRequest, Runtime, RuntimeError};
 pub use wrapper::{Ending, Wrapper};
 

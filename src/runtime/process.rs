@@ -22,6 +22,7 @@ use tokio::time::{sleep, timeout};
 use uzers::User;
 use uzers::os::unix::UserExt;
 
+use super::Inlet;
 use super::environment::exit_without_secrets;
 use super::errands::{Errands, in_time};
 use super::guard::HostGuard;
@@ -165,8 +166,8 @@ impl Runtime for ProcessRuntime {
     async fn probe(&self, copy: &CopySpec, health: &Health) -> Probe {
         let limit = health.timeout.0;
         let outcome = match health.check() {
-            Check::Http(url) => over_network(None, url.endpoint, Some(url), limit).await.map_err(Into::into),
-            Check::Tcp(endpoint) => over_network(None, *endpoint, None, limit).await.map_err(Into::into),
+            Check::Http(url) => over_network(&Inlet::here(url.endpoint), Some(url), limit).await.map_err(Into::into),
+            Check::Tcp(endpoint) => over_network(&Inlet::here(*endpoint), None, limit).await.map_err(Into::into),
             Check::Exec(command) => self.exec(copy, command, limit).await,
             Check::Docker => Err(RuntimeError::Refused("a process has no image".into())),
         };

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tenure_lease::health::Probe;
-use tenure_lease::settings::{Health, Workload};
+use tenure_lease::settings::{Endpoint, Health, Workload};
 use tenure_lease::{Deadline, Exit, PlacementId, Slot, Token};
+
+use super::Inlet;
 
 /// Which holding a placement is armed for, and until when.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,6 +130,11 @@ pub trait Runtime: Send + Sync {
 
     /// Checks the running copy once. What that starts is inside the gate, and is gone before the next check.
     async fn probe(&self, copy: &CopySpec, health: &Health) -> Probe;
+
+    /// The way to a port of the running copy. Finding it waits for no daemon.
+    async fn inlet(&self, _copy: &CopySpec, endpoint: Endpoint) -> Result<Inlet, RuntimeError> {
+        Ok(Inlet::here(endpoint))
+    }
 
     /// What the placement's latest copy has printed.
     async fn output(&self, placement: PlacementId, request: &OutputRequest) -> Result<Output, RuntimeError>;

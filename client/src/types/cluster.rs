@@ -19,7 +19,10 @@ pub struct NodeList {
 #[serde(rename_all = "camelCase")]
 pub struct Node {
     pub name: String,
-    pub address: String,
+    /// `None` for a node that is reached only through relays.
+    pub address: Option<String>,
+    #[serde(default)]
+    pub relay: bool,
     pub host_id: String,
     /// Empty while the node is offline.
     pub runtimes: Vec<RuntimeKind>,

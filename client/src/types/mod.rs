@@ -8,6 +8,7 @@ mod operation;
 mod policy;
 mod raft;
 mod recovery;
+mod traffic;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -20,6 +21,7 @@ pub use operation::*;
 pub use policy::*;
 pub use raft::*;
 pub use recovery::*;
+pub use traffic::*;
 
 /// Every error: an RFC 9457 problem document.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema, thiserror::Error)]

@@ -3,7 +3,9 @@
 //! This is a test's tool, so whatever goes wrong panics. A bed that is dropped leaves nothing running. If it is
 //! dropped by a panic, it prints what happened and keeps its directory.
 
+mod balancers;
 mod cgroup;
+mod clients;
 mod cluster;
 mod daemons;
 mod disk;
@@ -34,6 +36,8 @@ use std::time::Duration;
 pub use rustix::process::Signal;
 use tenure_lease::settings::RuntimeKind;
 
+pub use self::balancers::{CHECK_PORTS, balancer};
+pub use self::clients::{Clients, Exchange, INGRESS_PORT, SERVICE_PORT, Served, answer_on};
 pub use self::cluster::{LEADER_STAYS, PROCESSES};
 pub use self::disk::{Disk, Stall};
 pub use self::distance::LongLink;

@@ -1,6 +1,7 @@
 //! Tenure on one test host, driven through its command line as an operator would.
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
@@ -100,6 +101,19 @@ impl Host {
             status.lines().find_map(|line| line.strip_prefix("VmData:")?.strip_suffix("kB")?.trim().parse().ok());
         let cap = size.map(|kibibytes: u64| kibibytes * 1024 + bytes).expect("the kernel gives its size");
         prlimit(Some(pid), Resource::Data, Rlimit { current: Some(cap), maximum: Some(cap) }).expect("root may cap it");
+    }
+
+    /// Whether `text` is anywhere in the memory that the agent has written to.
+    pub fn remembers(&self, text: &str) -> bool {
+        let agent = procfs::process::Process::new(self.agent_pid().as_raw_pid()).expect("the agent runs");
+        let memory = agent.mem().expect("root may read it");
+        let mut written = agent.smaps().expect("it has mappings").into_iter();
+        written.any(|region| {
+            let (start, end) = region.address;
+            let is_written = region.extension.map.get("Anonymous").is_some_and(|&bytes| bytes > 0);
+            let mut bytes = vec![0; if is_written { (end - start) as usize } else { 0 }];
+            memory.read_exact_at(&mut bytes, start).is_ok() && memchr::memmem::find(&bytes, text.as_bytes()).is_some()
+        })
     }
 
     /// Starts another build of the watchdog, which an agent started later takes for its own.

@@ -306,7 +306,7 @@ impl Runtime for Seams {
     /// Goes through dockerd, as an exec does.
     async fn probe(&self, copy: &CopySpec, _: &Health) -> Probe {
         match self.docker(|host| Some(host.gates.get(&copy.placement).and_then(|gate| gate.copy))).await {
-            Ok(Some(Copy { image: Image::Sound(_), .. })) => Probe::Passed,
+            Ok(Some(Copy { image: Image::Sound(_), .. })) => Probe::Passed(Default::default()),
             Ok(_) => Probe::Failed("it is not ready".into()),
             Err(error) => Probe::NotRun(error.to_string()),
         }

@@ -4,6 +4,7 @@
 
 mod available;
 mod backups;
+mod balancers;
 mod calm;
 mod changes;
 mod clocks;
@@ -22,8 +23,10 @@ mod logs;
 mod moves;
 mod pauses;
 mod refusals;
+mod relays;
 mod replicas;
 mod rollouts;
 mod the_bed;
+mod traffic;
 mod upkeep;
 mod voters;

@@ -175,7 +175,7 @@ fn a_node_moves_to_another_address() {
     assert!(before == fs::read(c.data_dir().join("node/identity.json")).unwrap());
 
     c.start_agent(&[VOTES_ONLY, "--advertise=c.test:7500"]);
-    wait_until("the others have the new address", || b.nodes()[2].address == "c.test:7500");
+    wait_until("the others have the new address", || b.nodes()[2].address.as_deref() == Some("c.test:7500"));
     let asks_c = || a.tenure(&["node", "list", "--server=c.test:7500", "--token", &token]).code == Some(0);
     wait_until("its certificate has the new name", asks_c);
     c.end_agent_with(Signal::TERM);

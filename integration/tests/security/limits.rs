@@ -102,7 +102,7 @@ async fn callers_that_dawdle_are_limited_in_number_and_in_time() {
         answers.push(line);
     }
     let count = |line| answers.iter().filter(|answer| *answer == line).count();
-    assert_eq!((count(b"HTTP/1.1 408"), count(b"HTTP/1.1 429")), (256, 1));
+    assert_eq!((count(b"HTTP/1.1 408"), count(b"HTTP/1.1 503")), (256, 1));
     assert!(wire::is_closed_within(&mut silent, QUICKLY).await);
     assert_eq!(Curl::new(a, a).call(&token, "GET", "/v1/nodes", "").0, 200);
 }

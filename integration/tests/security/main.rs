@@ -3,6 +3,7 @@
 mod api;
 mod certificates;
 mod common;
+mod flood;
 mod identity;
 mod limits;
 mod peers;

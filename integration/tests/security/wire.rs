@@ -7,6 +7,7 @@ use serde_json::Value;
 use tenure::peer::greeting::Greeting;
 use tenure::peer::link::{Connection, frame, receive_one, send_one};
 use tenure::peer::tls::{ANY_NODE, Tls};
+use tenure::peer::wire::Wire;
 use tenure_integration::bed::Host;
 use tokio::io::AsyncReadExt;
 
@@ -45,7 +46,7 @@ pub async fn connect(tls: &Tls, protocol: Protocol, from: &Host, to: &Host) -> C
     let stream = dial(from, to);
     stream.set_nonblocking(true).unwrap();
     let stream = tokio::net::TcpStream::from_std(stream).unwrap();
-    frame(connector.connect(ANY_NODE.try_into().unwrap(), stream).await.unwrap(), 1 << 20)
+    frame(connector.connect(ANY_NODE.try_into().unwrap(), Box::new(stream) as Wire).await.unwrap(), 1 << 20)
 }
 
 /// A link in place of `from`'s agent, which must have been stopped. It poses as that agent's last run.

@@ -3,6 +3,7 @@
 mod container;
 pub mod env_file;
 mod health;
+mod route;
 mod units;
 mod validate;
 
@@ -15,6 +16,7 @@ use utoipa::ToSchema;
 use crate::Span;
 pub use container::{Container, Limits, Login};
 pub use health::{Check, Endpoint, Health, HttpUrl};
+pub use route::{Listen, QueueOrder, Route};
 pub use units::{Cpus, Port, Protocol, Size};
 pub(crate) use validate::require;
 pub use validate::{
@@ -47,6 +49,8 @@ pub struct Settings {
     pub process: Option<Process>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub health: Option<Health>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub route: Option<Route>,
 }
 
 pub const AUTO_WITNESS: &str = "auto";
@@ -84,6 +88,7 @@ impl Settings {
             container: None,
             process: None,
             health: None,
+            route: None,
         }
     }
 

@@ -85,6 +85,7 @@ impl Settings {
             (None, None) => self.validate_without_workload(),
         }?;
         self.health.as_ref().map_or(Ok(()), |health| health.validate(self.container.is_some()))?;
+        self.route.as_ref().map_or(Ok(()), |route| route.validate(self))?;
         self.validate_nodes()
     }
 

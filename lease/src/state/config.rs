@@ -128,6 +128,7 @@ impl PolicyState {
         }
         self.slots.resize_with(self.slots.len().max(settings.replica_count()), SlotState::default);
         self.config = Some(Arc::new(config));
+        self.was_routed |= settings.route.is_some();
         let details = Details { revision: Some(revision), ..Details::default() };
         self.record(at, Action::SettingsChanged, Some(actor), details);
         Ok(())

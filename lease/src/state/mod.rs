@@ -39,6 +39,9 @@ pub struct PolicyState {
     promoted: Vec<NodeId>,
     stopped: bool,
     deleting: bool,
+    /// Some revision has had a route, which the catalog may still show.
+    #[serde(default)]
+    was_routed: bool,
     /// Never shrinks. Those beyond `replicas` are not granted.
     slots: Vec<SlotState>,
     /// Unfenced leases that ran out. Their copies may run until their nodes say otherwise.
@@ -70,6 +73,10 @@ struct NodeState {
 impl PolicyState {
     pub fn is_stopped(&self) -> bool {
         self.stopped
+    }
+
+    pub fn was_routed(&self) -> bool {
+        self.was_routed
     }
 
     pub fn is_deleting(&self) -> bool {

@@ -24,7 +24,7 @@ fn tracker(start_period: u64, was_ready: bool) -> Tracker {
 fn verdicts(mut tracker: Tracker, probes: &str) -> String {
     let verdict = |(at, probe)| {
         let probe = match probe {
-            '+' => Probe::Passed,
+            '+' => Probe::Passed(Default::default()),
             '-' => Probe::Failed("no".into()),
             '~' => Probe::Early("not yet".into()),
             _ => Probe::NotRun("hung".into()),
@@ -61,7 +61,7 @@ fn only_a_starting_copy_is_asked_more_often_than_the_interval() {
     let mut starting = tracker(60, false);
     let pauses = [0, 2, 59, 60].map(|at| starting.pause(second(at)).as_millis());
     assert_eq!(pauses, [25, 500, 1000, 5000]);
-    starting.observe(Probe::Passed, second(1));
+    starting.observe(Probe::Passed(Default::default()), second(1));
     assert_eq!(starting.pause(second(1)), Duration::from_secs(5));
 }
 

@@ -12,4 +12,5 @@ mod recovery;
 mod settings;
 mod state;
 mod succession;
+mod traffic;
 mod voters;

@@ -10,26 +10,38 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
 use serde_json::{Map, Value};
-use tenure_lease::settings::{Container, Health, Login, MAX_POLICY_BYTES, Process, Settings, closest};
+use tenure_lease::settings::{Container, Health, Login, MAX_POLICY_BYTES, Process, Route, Settings, closest};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::api::from_value;
 
 /// Keys that people will expect, and that must not look like typing mistakes.
-const NOT_IN_THIS_VERSION: [&str; 4] = ["route", "adopt", "fallback", "settle"];
+const NOT_IN_THIS_VERSION: [&str; 3] = ["adopt", "fallback", "settle"];
 /// Their values are keywords or node names, which have no capitals.
-const CASELESS: [&str; 4] = ["/candidates", "/witness", "/partitionMode", "/failbackAfter"];
+const CASELESS: [&str; 6] =
+    ["/route/ingress", "/route/queue", "/candidates", "/witness", "/partitionMode", "/failbackAfter"];
 /// Text that people also type as a bare number.
-const NUMERIC_TEXT: [&str; 6] = [
+const NUMERIC_TEXT: [&str; 7] = [
     "/container/ports",
     "/container/user",
     "/process/user",
     "/container/limits/memory",
     "/container/limits/shm",
     "/health/tcp",
+    "/route/listen",
 ];
-const DURATIONS: [&str; 6] = ["leaseTtl", "stopGrace", "failbackAfter", "interval", "timeout", "startPeriod"];
+const DURATIONS: [&str; 9] = [
+    "leaseTtl",
+    "stopGrace",
+    "failbackAfter",
+    "interval",
+    "timeout",
+    "startPeriod",
+    "queueTimeout",
+    "queueDelay",
+    "drain",
+];
 const LOGIN: &str = "/container/registry";
 const LONGEST_QUOTE: usize = 160;
 
@@ -187,6 +199,9 @@ impl PolicyFile {
             DeValue::String(text) if let (true, Ok(cpus)) = (pointer.ends_with("/cpus"), text.parse::<f64>()) => {
                 cpus.into()
             }
+            DeValue::String(text) if let ("/route/port", Ok(port)) = (pointer, text.trim().parse::<u16>()) => {
+                port.into()
+            }
             DeValue::String(text) => text.as_ref().into(),
             DeValue::Integer(_) | DeValue::Float(_)
                 if NUMERIC_TEXT.iter().chain([&LOGIN]).any(|key| pointer.starts_with(key)) =>
@@ -215,6 +230,7 @@ fn every_key() -> Value {
         container: Some(Container { registry: Some(Login::default()), ..Container::default() }),
         process: Some(Process::default()),
         health: Some(Health::default()),
+        route: Some(Route::default()),
         ..Settings::named("")
     })
 }
@@ -233,7 +249,7 @@ fn unknown_key(typed: &str, pointer: &str, known: Vec<String>) -> String {
             .and_then(Value::as_object)
             .is_some_and(|keys| keys.keys().any(|key| fold(key) == fold(typed)))
     };
-    let tables = ["/container", "/process", "/health", "/container/limits", LOGIN];
+    let tables = ["/container", "/process", "/health", "/route", "/container/limits", LOGIN];
     let homes: Vec<_> = tables.into_iter().filter(|table| is_key_of(table)).map(header).collect();
     match closest(typed, known.iter().map(String::as_str)) {
         _ if is_key_of("") && all[fold(typed)].is_object() => {

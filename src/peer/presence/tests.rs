@@ -52,6 +52,7 @@ impl Node {
             protocol: Vitals::PROTOCOL,
             identity_pending: false,
             watchdog_missing: false,
+            ingress_troubles: Vec::new(),
             disk_stall: Duration::ZERO,
             unreachable: Vec::new(),
             distances: Arc::default(),

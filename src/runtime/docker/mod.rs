@@ -21,6 +21,7 @@ use bollard::models::ContainerSummary;
 use bollard::models::ContainerSummaryStateEnum::{PAUSED, RESTARTING, RUNNING};
 use parking_lot::Mutex;
 use tenure_lease::health::Probe;
+use tenure_lease::settings::Endpoint;
 use tenure_lease::settings::{Container, Health};
 use tenure_lease::{Exit, PlacementId, Slot, Token};
 use tokio::sync::Semaphore;
@@ -30,7 +31,7 @@ use super::RuntimeError::{Refused, Unavailable};
 use super::environment::exit_without_secrets;
 use super::errands::Errands;
 use super::guard::HostGuard;
-use super::{CopySpec, Guard, Output, OutputRequest, PREPARES_AT_ONCE, Runtime, RuntimeError};
+use super::{CopySpec, Guard, Inlet, Output, OutputRequest, PREPARES_AT_ONCE, Runtime, RuntimeError};
 use blueprint::{Blueprint, PLACEMENT, label};
 use containers::Containers;
 pub(super) use engine::Engine;
@@ -312,6 +313,10 @@ impl Runtime for DockerRuntime {
 
     async fn probe(&self, copy: &CopySpec, health: &Health) -> Probe {
         self.run_probe(copy, health).await.unwrap_or_else(|error| Probe::NotRun(error.to_string()))
+    }
+
+    async fn inlet(&self, copy: &CopySpec, endpoint: Endpoint) -> Result<Inlet, RuntimeError> {
+        self.inlet_of(copy, endpoint).await
     }
 
     async fn output(&self, placement: PlacementId, request: &OutputRequest) -> Result<Output, RuntimeError> {

@@ -18,7 +18,7 @@ use super::containers::Containers;
 use super::{DockerRuntime, LOOK_EVERY, NOTICE_WITHIN, id_of, is_running};
 use crate::runtime::RuntimeError::{Refused, Unavailable};
 use crate::runtime::probes::{Session, judge, over_network, while_reading};
-use crate::runtime::{CopySpec, Guard, RuntimeError};
+use crate::runtime::{CopySpec, Guard, Inlet, RuntimeError};
 
 /// Names the latest exec, which dockerd may start long after its probe was given up.
 const LAST_EXEC: &str = "exec";
@@ -31,14 +31,18 @@ impl DockerRuntime {
             Check::Exec(command) => return self.exec(copy.placement, Some(command), health.timeout.0).await,
             Check::Docker => return self.exec(copy.placement, None, health.timeout.0).await,
         };
-        // From inside: a published port accepts connections whether or not the workload listens.
+        Ok(over_network(&self.inlet_of(copy, endpoint).await?, url, health.timeout.0).await?)
+    }
+
+    /// From inside: a published port accepts connections whether or not the workload listens.
+    pub(super) async fn inlet_of(&self, copy: &CopySpec, endpoint: Endpoint) -> Result<Inlet, RuntimeError> {
         let placement = self.guard.run_dir.placement(copy.placement);
         let gate = self.guard.gate(&placement)?;
         let main =
             tokio::task::spawn_blocking(move || placement.main_process(&gate)).await.map_err(io::Error::from)??;
         let network = main.ok_or_else(|| Refused("the copy has ended".into()))?.network()?;
         let ports = if let Workload::Container(container) = &copy.workload { &container.ports[..] } else { &[] };
-        Ok(over_network(Some(network), inside(endpoint, ports), url, health.timeout.0).await?)
+        Ok(Inlet::in_network(network, inside(endpoint, ports))?)
     }
 
     /// With no `command`, runs that of the image's HEALTHCHECK.

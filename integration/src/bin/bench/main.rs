@@ -14,6 +14,7 @@ mod systems;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod traffic;
 mod trial;
 
 use std::path::{Path, PathBuf};
@@ -65,6 +66,12 @@ enum Part {
     Leases,
     /// A waiter's start, and 100,000 leases that run out at once.
     Turnover,
+    /// How soon the ingress, HAProxy and nginx follow a fault.
+    Following,
+    /// A slow replica, and an overload.
+    Sharing,
+    /// The ingress beside two HAProxy hops.
+    Throughput,
 }
 
 fn watchable(text: &str) -> anyhow::Result<Duration> {
@@ -112,6 +119,9 @@ impl Part {
             Self::Leases => leases::compare(most_trials)?,
             Self::Turnover => leases::upsets::measure(most_trials),
             Self::Busy => calm::on_a_busy_machine(options.watch_for),
+            Self::Following => traffic::following::measure(most_trials),
+            Self::Sharing => traffic::sharing::measure(),
+            Self::Throughput => traffic::throughput::measure(most_trials),
         };
         eprintln!("{} took {} s", self.name(), began.elapsed().as_secs());
         Ok(section)

@@ -26,6 +26,14 @@ pub enum Standing {
 }
 
 impl Standing {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Met => "met",
+            Self::Missed => "**missed**",
+            Self::Untested => "the run was too short to say",
+        }
+    }
+
     pub fn of(holds: bool, is_long_enough: bool) -> Self {
         match (holds, is_long_enough) {
             (false, _) => Self::Missed,
@@ -47,14 +55,7 @@ impl Section {
 
     pub fn targets(&mut self, targets: Vec<Target>) {
         self.has_failed |= targets.iter().any(|target| target.standing == Standing::Missed);
-        let row = |Target { what, found, standing }| {
-            let word = match standing {
-                Standing::Met => "met",
-                Standing::Missed => "**missed**",
-                Standing::Untested => "the run was too short to say",
-            };
-            [what, found, word.to_owned()]
-        };
+        let row = |Target { what, found, standing }| [what, found, standing.word().to_owned()];
         self.table(["Target", "Found", "Result"], targets.into_iter().map(row));
     }
 }
