@@ -37,8 +37,8 @@ use utoipa_axum::routes;
 
 use crate::agent::Agent;
 use crate::daemon::Notary;
-use crate::runtime::Runs;
 use crate::route::Ingress;
+use crate::runtime::Runs;
 pub use extract::from_value;
 use problem::Failure;
 pub use remote::RemoteApi;

@@ -15,8 +15,8 @@ mod supervisor;
 mod wrapper;
 
 pub use host::{Host, HostOptions, Neighbours};
-pub use runs::Runs;
 pub use inlet::Inlet;
+pub use runs::Runs;
 pub use seam::{Armed, CopySpec, Guard, GuardError, Output, OutputRequest, Runtime, RuntimeError};
 pub use wrapper::{Ending, Wrapper};
 

@@ -95,6 +95,7 @@ impl Settings {
             ("/partitionMode", self.partition_mode != PartitionMode::Strict),
             ("/failbackAfter", self.failback_after.0.is_some()),
             ("/health", self.health.is_some()),
+            ("/route", self.route.is_some()),
         ];
         needless.into_iter().try_for_each(|(pointer, is_set)| {
             require(!is_set, pointer, || "the policy has nothing to run: add a container or a process".into())

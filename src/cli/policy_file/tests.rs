@@ -16,6 +16,7 @@ fn the_examples_are_valid() {
     let indexer = parse(INDEXER).unwrap();
     assert_eq!(indexer.candidates, ["a", "b", "c"]);
     assert_eq!(indexer.container.unwrap().env["RUST_LOG"].expose(), "info");
+    assert_eq!(parse(include_str!("../../../examples/routed.toml")).unwrap().route.unwrap().max_connections, 200);
     assert!(parse(include_str!("../../../examples/process.toml")).unwrap().process.is_some());
     let web = parse(WEB).unwrap();
     assert_eq!(web.health.unwrap().http.unwrap().path, "/ready");
