@@ -150,7 +150,8 @@ async fn serve(dir: &Arc<DataDir>, path: &Path, options: &AgentOptions, threads:
         dir.bind_socket()?
     };
 
-    let (dialer, (rings, rung)) = (Arc::new(Dialer::new(credentials.tls.subscribe())), tokio::sync::mpsc::channel(256));
+    let (dialer, (rings, rung)) =
+        (Arc::new(Dialer::new(identity.node.id, credentials.tls.subscribe())), tokio::sync::mpsc::channel(256));
     let links = Links::new(dialer.clone(), lineage, rings);
     if options.relay {
         dialer.desk.get_or_init(|| Desk::new(Arc::downgrade(&links), identity.address.to_string()));

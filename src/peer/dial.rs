@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tenure_lease::NodeId;
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, watch};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
@@ -26,16 +26,21 @@ use super::wire::{Lane, Wire};
 const HEAD_START: Duration = Duration::from_millis(100);
 
 /// Less than the kernel waits to repeat a SYN. Otherwise all the dials of a blip would get through together at its
-/// end, each with three handshakes to make.
+/// end.
 const RELAY_ANSWERS_WITHIN: Duration = Duration::from_millis(900);
 
+type Turns = Arc<tokio::sync::Mutex<()>>;
+
 pub struct Dialer {
+    me: NodeId,
     pub tls: watch::Receiver<Tls>,
     /// The other nodes that are relays, and their addresses.
     pub relays: Mutex<BTreeMap<NodeId, String>>,
     /// If this node is one.
     pub desk: OnceLock<Desk>,
     names: Mutex<BTreeMap<NodeId, Arc<Name>>>,
+    /// By relay, and the node that is called.
+    calls: Mutex<BTreeMap<(NodeId, NodeId, Lane), Turns>>,
 }
 
 struct Name {
@@ -45,8 +50,15 @@ struct Name {
 }
 
 impl Dialer {
-    pub fn new(tls: watch::Receiver<Tls>) -> Self {
-        Self { tls, relays: Mutex::default(), desk: OnceLock::new(), names: Mutex::default() }
+    pub fn new(me: NodeId, tls: watch::Receiver<Tls>) -> Self {
+        Self {
+            me,
+            calls: Mutex::default(),
+            tls,
+            relays: Mutex::default(),
+            desk: OnceLock::new(),
+            names: Mutex::default(),
+        }
     }
 
     /// `address` is empty for a node that has none.
@@ -72,9 +84,8 @@ impl Dialer {
             for (relay, address) in relays.into_iter().filter(|_| !is_relay) {
                 let secure = &secure;
                 let attempt = async move {
-                    let through =
-                        async { secure(relay::call(self.relay(relay, &address, lane).await?, node).await?).await };
-                    through.await.with_context(|| format!("through the relay at {address}"))
+                    let through = self.call((relay, &address), node, lane, secure).await;
+                    through.with_context(|| format!("through the relay at {address}"))
                 };
                 attempts.push(attempt.boxed());
             }
@@ -96,14 +107,38 @@ impl Dialer {
 
     /// Returns a wire whose other end is whoever asked the relay for this node.
     pub async fn answer(&self, relay: NodeId, ring: &Ring) -> anyhow::Result<Wire> {
-        let answering = async { relay::answer(self.relay(relay, &ring.address, ring.lane).await?, ring).await };
+        let answering = async {
+            let wire = self.reach_relay(relay, &ring.address).await?;
+            relay::answer(self.meet_relay(relay, wire, ring.lane).await?, ring).await
+        };
         timeout(HANDSHAKE_WITHIN, answering).await?
     }
 
-    async fn relay(&self, relay: NodeId, address: &str, lane: Lane) -> anyhow::Result<Wire> {
+    /// Each call costs three handshakes. If dials came faster than those are made, none would ever finish.
+    async fn call<T, Securing: Future<Output = anyhow::Result<T>>>(
+        &self,
+        (relay, address): (NodeId, &str),
+        node: NodeId,
+        lane: Lane,
+        secure: &impl Fn(Wire) -> Securing,
+    ) -> anyhow::Result<T> {
+        let wire = self.reach_relay(relay, address).await?;
+        if lane == Lane::Control && self.me > node {
+            // Both ends of a broken link dial, and one is enough.
+            sleep(2 * HEAD_START).await;
+        }
+        let calls = self.calls.lock().entry((relay, node, lane)).or_default().clone();
+        let _turn = timeout(RELAY_ANSWERS_WITHIN, calls.lock()).await;
+        secure(relay::call(self.meet_relay(relay, wire, lane).await?, node).await?).await
+    }
+
+    async fn reach_relay(&self, relay: NodeId, address: &str) -> anyhow::Result<Wire> {
+        self.directly(relay, address, RELAY_ANSWERS_WITHIN, &|wire| async { Ok(wire) }).await
+    }
+
+    async fn meet_relay(&self, relay: NodeId, wire: Wire, lane: Lane) -> anyhow::Result<Wire> {
         let connector = self.tls.borrow().to_relay(lane).clone();
-        let secure = |wire| async { anyhow::Ok(connector.connect(server_name(relay)?, lane.equip(wire)).await?) };
-        Ok(Box::new(self.directly(relay, address, RELAY_ANSWERS_WITHIN, &secure).await?))
+        Ok(Box::new(connector.connect(server_name(relay)?, lane.equip(wire)).await?))
     }
 
     /// Tries all of the name's addresses at once.

@@ -242,6 +242,10 @@ impl Network for Links {
     }
 
     fn dial(&self, to: NodeId, address: &str) {
+        // A relay could ring such a node only over the link that it lacks.
+        if address.is_empty() && self.dialer.desk.get().is_some() {
+            return;
+        }
         let cancelled = self.peers.lock().entry(to).or_default().dials.clone();
         let (Some(links), address) = (self.this.upgrade(), address.to_owned()) else { return };
         tokio::spawn(async move {
