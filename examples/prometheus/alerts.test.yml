@@ -154,3 +154,20 @@ tests:
       - eval_time: 50m
         expr: 'sum by () (ALERTS{alertname="TenureMetricsMissing",alertstate="firing"})'
         exp_samples: [{ labels: '{}', value: 1 }]
+  - interval: 1m
+    input_series:
+      - { series: 'tenure_route_queue_depth{node="a",policy="web"}', values: 0x25 900 0x2 40x30 }
+      - { series: 'tenure_route_refused_total{node="b",policy="web",reason="shed"}', values: 0x29 5+5x30 }
+    promql_expr_test:
+      - { eval_time: 28m, expr: 'ALERTS{alertname="TenureRouteQueueing",alertstate="firing"}' }
+      - eval_time: 50m
+        expr: 'sum by (node) (ALERTS{alertname="TenureRouteQueueing",alertstate="firing"})'
+        exp_samples: [{ labels: '{node="a"}', value: 1 }, { labels: '{node="b"}', value: 1 }]
+  - interval: 1m
+    input_series:
+      - { series: 'tenure_route_listening{node="a",policy="web"}', values: 1x29 0x30 }
+    promql_expr_test:
+      - { eval_time: 28m, expr: 'ALERTS{alertname="TenureRouteNotListening",alertstate="firing"}' }
+      - eval_time: 50m
+        expr: 'sum by (node) (ALERTS{alertname="TenureRouteNotListening",alertstate="firing"})'
+        exp_samples: [{ labels: '{node="a"}', value: 1 }]

@@ -119,6 +119,20 @@ groups:
         annotations:
           summary: "the certificate of {{ $labels.node }} should have been renewed"
           runbook: docs/runbook.md#tenurecertificatenotrenewed
+      - alert: TenureRouteQueueing
+        expr: tenure_route_queue_depth > 0 or sum without (reason) (rate(tenure_route_refused_total[2m])) > 0
+        for: 3m
+        labels: { severity: warning }
+        annotations:
+          summary: "connections to {{ $labels.policy }} keep waiting or being refused on {{ $labels.node }}"
+          runbook: docs/runbook.md#tenureroutequeueing
+      - alert: TenureRouteNotListening
+        expr: tenure_route_listening == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.node }} cannot listen for {{ $labels.policy }}"
+          runbook: docs/runbook.md#tenureroutenotlistening
       - alert: TenureMetricsMissing
         expr: absent(tenure_node)
         for: 5m

@@ -101,6 +101,7 @@ fn count<T>(items: &[T], counts: impl Fn(&T) -> bool) -> f64 {
 impl Collector for Readings {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         self.of_node(&mut encoder)?;
+        super::traffic::encode_metrics(&self.0, &mut encoder)?;
         self.of_policies(&mut encoder)
     }
 }

@@ -73,6 +73,7 @@ impl Catalog {
         }
         for (staged, _) in std::mem::take(&mut self.aftermath.staged) {
             self.policies.remove(&staged);
+            self.routes.forget(staged);
         }
         (self.aftermath.latest, self.aftermath.waiting) = (recovery.token_floor, Some(waiting));
         self.token_floor = self.token_floor.max(recovery.token_floor);
@@ -96,7 +97,7 @@ impl Catalog {
         signer: Generation,
     ) -> Result<(Self, NodeId), Refusal> {
         self.skip_ahead(recovery.at);
-        (self.policies, self.groups_by_name, self.aftermath.latest) = Default::default();
+        (self.policies, self.groups_by_name, self.routes, self.aftermath.latest) = Default::default();
         self.recover(recovery)?;
         let id = self.add(founder, Some(signer)).id;
         Ok((self, id))
@@ -130,11 +131,13 @@ impl Catalog {
 
     pub(super) fn remove_policy(&mut self, group: GroupId) -> Option<PolicyRecord> {
         let record = self.policies.remove(&group)?;
+        self.routes.forget(group);
         if self.aftermath.staged.remove(&group).is_none() {
             self.groups_by_name.remove(&record.name);
         }
         for (staged, _) in self.aftermath.staged.extract_if(.., |_, replaced| *replaced == group) {
             self.policies.remove(&staged);
+            self.routes.forget(staged);
         }
         Some(record)
     }

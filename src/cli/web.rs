@@ -27,10 +27,12 @@ pub async fn run(client: &Client, options: &Options) -> anyhow::Result<()> {
 
 /// The token is in the fragment, which a browser sends to no server.
 pub async fn address(client: &Client, node: Option<&str>, ttl: Span) -> anyhow::Result<String> {
-    let mut nodes = client.nodes().await?.nodes.into_iter();
+    let mut nodes = client.nodes().await?.nodes.into_iter().filter(|it| it.address.is_some());
     let serving =
         nodes.find(|it| node.map_or(it.excluded != Some(tenure_lease::Exclusion::Offline), |name| it.name == name));
-    let address = serving.context("there is no such node; `tenure node list` shows them")?.address;
+    let address = serving
+        .and_then(|it| it.address)
+        .context("there is no such node with an address; `tenure node list` shows them")?;
     let token = client.create_token(&ApiTokenRequest { role: Role::Read, name: None, ttl: Some(ttl) }).await;
     let token =
         token.with_context(|| format!("cannot make a token; one that you have already works at https://{address}/"))?;

@@ -136,7 +136,7 @@ pub fn restore(path: &Path, options: &RestoreOptions) -> anyhow::Result<String> 
     // Its tasks hold the store, which must be closed before its folder is moved.
     drop(runtime);
 
-    let address = options.node.advertise.clone();
+    let address = options.node.founders_address()?;
     dir.finish_node(&Identity {
         certificate: signer.certify(&node, address.clone(), &key, certificate_lifetime.0)?,
         certificate_lifetime,

@@ -21,10 +21,10 @@ mod threads;
 mod upkeep;
 
 pub use address::Address;
+pub(crate) use address::bind;
 pub use backup::{Backup, RestoreOptions, restore};
 pub(crate) use data_dir::{open_stopped, write_private};
 pub use examiner::examine_stopped;
-pub(crate) use address::bind;
 pub(crate) use notary::Notary;
 pub use run::{AgentOptions, run};
 pub use setup::{InitOptions, JoinOptions, init, join};

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, bail};
 use rcgen::{KeyPair, PublicKeyData};
 use tenure_lease::Span;
 use tenure_lease::settings::check_name;
@@ -63,7 +63,13 @@ pub struct JoinOptions {
 }
 
 impl NodeOptions {
-    pub(super) fn address(&self) -> Address {
+    pub(super) fn founders_address(&self) -> anyhow::Result<Address> {
+        self.advertise
+            .clone()
+            .context("the first node needs an address for others to join at; give --advertise HOST:PORT")
+    }
+
+    fn address(&self) -> Address {
         self.advertise.clone().unwrap_or_default()
     }
 
@@ -100,10 +106,7 @@ pub(super) fn require_no_node(dir: &DataDir, path: &Path) -> anyhow::Result<()> 
 
 /// Returns what to tell the user.
 pub fn init(path: &Path, InitOptions { node: options, certificate_lifetime }: &InitOptions) -> anyhow::Result<String> {
-    ensure!(
-        options.advertise.is_some(),
-        "the first node needs an address for others to join at; give --advertise HOST:PORT"
-    );
+    let address = options.founders_address()?;
     let key = new_key()?;
     let founder = options.applicant(&key, false)?;
     let dir = DataDir::create(path)?;
@@ -119,12 +122,12 @@ pub fn init(path: &Path, InitOptions { node: options, certificate_lifetime }: &I
     let (signing_keys, trust) = SigningKeys::found(&cluster_id)?;
     let signer = signing_keys.signer(&trust.current).context("the new CA cannot sign")?;
     dir.finish_node(&Identity {
-        certificate: signer.certify(&node, options.address(), &key, certificate_lifetime.0)?,
+        certificate: signer.certify(&node, address.clone(), &key, certificate_lifetime.0)?,
         certificate_lifetime: *certificate_lifetime,
         key: key.serialize_pem(),
         trust,
         signing_keys,
-        address: options.address(),
+        address,
         seeds: BTreeMap::new(),
         cluster_id,
         node,

@@ -20,7 +20,7 @@ use tokio::time::timeout;
 
 use super::Budget;
 use super::protocol::{Ask, DEAD_AFTER, LARGEST_FRAME, STREAM_WINDOW, TRUNK_WINDOW, status_of};
-use super::pump::{Broken, Observer, pump, reset};
+use super::pump::{Backlog, Broken, Observer, Stream, pump, reset};
 use crate::agent::{Agent, Opening, Pass};
 use crate::catalog::{MAX_POLICIES, Published};
 use crate::peer::wire::{Duplex, Heard};
@@ -60,6 +60,7 @@ impl Gate {
     pub async fn serve(self: &Arc<Self>, ingress: NodeId, stream: impl Duplex + 'static) -> anyhow::Result<()> {
         let (wire, heard) = Heard::on(stream);
         let streams = 2 * self.budget.connections + MAX_POLICIES;
+        let backlog = Backlog::default();
         let serving = async {
             let mut trunk = h2::server::Builder::new()
                 .initial_window_size(STREAM_WINDOW)
@@ -73,7 +74,7 @@ impl Gate {
                 .handshake(wire)
                 .await?;
             while let Some((request, reply)) = trunk.accept().await.transpose()? {
-                tokio::spawn(self.clone().answer(ingress, request, reply));
+                tokio::spawn(self.clone().answer(ingress, backlog.clone(), request, reply));
             }
             Ok(())
         };
@@ -88,11 +89,19 @@ impl Gate {
         })
     }
 
-    async fn answer(self: Arc<Self>, ingress: NodeId, request: Request<RecvStream>, mut reply: SendResponse<Bytes>) {
+    async fn answer(
+        self: Arc<Self>,
+        ingress: NodeId,
+        backlog: Backlog,
+        request: Request<RecvStream>,
+        mut reply: SendResponse<Bytes>,
+    ) {
         let asked = Ask::read(&request).and_then(|(ask, group)| Some((ask, group, self.route(group, ingress)?)));
         let from = request.into_body();
         let missed = match asked {
-            Some((Ask::Connect, group, published)) => self.carry(group, &published, from, &mut reply).await.err(),
+            Some((Ask::Connect, group, published)) => {
+                self.carry(group, &published, (from, backlog), &mut reply).await.err()
+            }
             Some((Ask::Offers, group, _)) => {
                 _ = Box::pin(self.tell_offers(group, &mut reply)).await;
                 None
@@ -123,7 +132,7 @@ impl Gate {
         &self,
         group: GroupId,
         Published { route, .. }: &Published,
-        from: RecvStream,
+        (from, backlog): (RecvStream, Backlog),
         reply: &mut SendResponse<Bytes>,
     ) -> Result<(), Miss> {
         let _place = self.places.try_acquire().or(Err(Miss::Full))?;
@@ -142,7 +151,7 @@ impl Gate {
         let carried = tokio::select! {
             biased;
             () = pass.ended() => Err(Broken::Forbidden),
-            carried = pump(&mut socket, (to, from), &fence) => carried,
+            carried = pump(&mut socket, Stream { to, from, backlog }, &fence) => carried,
         };
         if carried.is_err() {
             reply.send_reset(h2::Reason::CANCEL);

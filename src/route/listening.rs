@@ -16,6 +16,7 @@ use tokio_util::io::StreamReader;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::protocol::Ask;
+use super::pump::Stream;
 use super::trunk::Line;
 use super::{Ingress, accept};
 use crate::catalog::Published;
@@ -58,7 +59,11 @@ impl Ingress {
     pub(super) fn routes(&self) -> BTreeMap<GroupId, Arc<Published>> {
         self.agent.read_catalog(|catalog| {
             let own = catalog.routes().iter().filter(|(_, it)| it.route.ingress.contains(&self.agent.me().name));
-            own.map(|(group, published)| (group, published.clone())).collect()
+            // A group that a recovery is still filling does not have its name yet.
+            let is_named = |group| {
+                catalog.policies().get(&group).is_some_and(|it| catalog.groups_by_name().get(&it.name) == Some(&group))
+            };
+            own.filter(|(group, _)| is_named(*group)).map(|(group, published)| (group, published.clone())).collect()
         })
     }
 
@@ -115,7 +120,7 @@ impl Ingress {
     }
 
     async fn read_offers(self: &Arc<Self>, line: &Line, group: GroupId, node: NodeId) -> Option<()> {
-        let (_to, mut from) = line.open(Ask::Offers, group).await.ok()?;
+        let Stream { to: _to, mut from, .. } = line.open(Ask::Offers, group).await.ok()?;
         let mut window = from.flow_control().clone();
         let chunks = futures::stream::poll_fn(|context| from.poll_data(context));
         let chunks = chunks.inspect_ok(|chunk| _ = window.release_capacity(chunk.len())).map_err(io::Error::other);

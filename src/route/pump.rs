@@ -1,26 +1,54 @@
 //! Moving one connection's bytes between a socket and a stream of a trunk. It is the same at both ends.
 
-use std::cell::RefCell;
 use std::future::poll_fn;
+use std::io::ErrorKind;
+use std::mem::MaybeUninit;
 use std::pin::{Pin, pin};
-use std::task::{Context, Poll, ready};
+use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Buf, Bytes};
 use h2::{RecvStream, SendStream};
-use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::protocol::LARGEST_FRAME;
 
-const CHUNK: usize = LARGEST_FRAME as usize;
+/// A connection that has this much to send at once is taken to have more.
+const LITTLE: usize = 8 << 10;
 /// A socket that takes nothing more may still have an answer to give.
 const LAST_WORDS_WITHIN: Duration = Duration::from_secs(1);
 
-thread_local! {
-    /// Shared, so that an idle connection has no buffer.
-    static SCRATCH: RefCell<BytesMut> = RefCell::default();
+/// Bounds the bulk data that waits for one trunk. The rest stays in the senders' sockets, where it holds no small
+/// message up and takes none of the agent's memory.
+#[derive(Clone)]
+pub struct Backlog(Arc<Semaphore>);
+
+impl Default for Backlog {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(8 * LARGEST_FRAME as usize)))
+    }
+}
+
+/// h2 drops it once it is written.
+struct Queued {
+    bytes: Vec<u8>,
+    _share: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for Queued {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+pub struct Stream {
+    pub to: SendStream<Bytes>,
+    pub from: RecvStream,
+    pub backlog: Backlog,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,12 +68,12 @@ pub trait Observer {
 /// Until both directions have ended. Either may end first, as in TCP.
 pub async fn pump(
     socket: &mut TcpStream,
-    (mut to, mut from): (SendStream<Bytes>, RecvStream),
+    Stream { mut to, mut from, backlog }: Stream,
     observer: &impl Observer,
 ) -> Result<(), Broken> {
     let (mut reader, mut writer) = socket.split();
     let (mut up, mut down) =
-        (pin!(send(&mut reader, &mut to, observer)), pin!(receive(&mut from, &mut writer, observer)));
+        (pin!(send(&mut reader, (&mut to, &backlog), observer)), pin!(receive(&mut from, &mut writer, observer)));
     tokio::select! {
         biased;
         received = &mut down => match received {
@@ -70,39 +98,69 @@ pub fn reset(socket: TcpStream) {
     _ = rustix::net::sockopt::set_socket_linger(&socket, Some(Duration::ZERO));
 }
 
-async fn send(reader: &mut ReadHalf<'_>, to: &mut SendStream<Bytes>, observer: &impl Observer) -> Result<(), Broken> {
+async fn send(
+    reader: &mut ReadHalf<'_>,
+    (to, backlog): (&mut SendStream<Bytes>, &Backlog),
+    observer: &impl Observer,
+) -> Result<(), Broken> {
+    let mut is_bulk = false;
     loop {
-        let chunk = poll_fn(|context| match read(reader, context) {
-            Poll::Pending if to.poll_reset(context).is_ready() => Poll::Ready(Err(Broken::Stream)),
-            read => read,
-        });
-        let chunk = chunk.await?;
+        let bulk = if is_bulk { read_bulk(reader, to, backlog).await? } else { None };
+        let chunk = match bulk {
+            Some(chunk) => chunk,
+            None => read_little(reader, to).await?,
+        };
         if chunk.is_empty() {
             return to.send_data(chunk, true).or(Err(Broken::Stream));
         }
         observer.has_read();
+        is_bulk = chunk.len() >= LITTLE;
         to.send_data(chunk, false).or(Err(Broken::Stream))?;
         // h2 buffers whatever it is given, so nothing more is read until there is room.
-        to.reserve_capacity(1);
-        while to.capacity() == 0 {
-            poll_fn(|context| to.poll_capacity(context)).await.and_then(Result::ok).ok_or(Broken::Stream)?;
-        }
+        room(to, if is_bulk { LARGEST_FRAME as usize } else { 1 }).await?;
     }
 }
 
-fn read(reader: &mut ReadHalf<'_>, context: &mut Context) -> Poll<Result<Bytes, Broken>> {
-    SCRATCH.with_borrow_mut(|scratch| {
-        scratch.clear();
-        scratch.reserve(CHUNK);
-        let length =
-            ready!(tokio_util::io::poll_read_buf(Pin::new(reader), context, scratch)).or(Err(Broken::Socket))?;
-        // A small chunk must not keep a large buffer alive.
-        Poll::Ready(Ok(if length < CHUNK / 2 {
-            Bytes::copy_from_slice(scratch)
-        } else {
-            std::mem::take(scratch).freeze()
-        }))
+async fn room(to: &mut SendStream<Bytes>, wanted: usize) -> Result<(), Broken> {
+    to.reserve_capacity(wanted);
+    while to.capacity() == 0 {
+        poll_fn(|context| to.poll_capacity(context)).await.and_then(Result::ok).ok_or(Broken::Stream)?;
+    }
+    Ok(())
+}
+
+async fn read_little(reader: &mut ReadHalf<'_>, to: &mut SendStream<Bytes>) -> Result<Bytes, Broken> {
+    poll_fn(|context| {
+        // On the stack, so that an idle connection has no buffer.
+        let mut space = [MaybeUninit::uninit(); LITTLE];
+        let mut buffer = ReadBuf::uninit(&mut space);
+        match Pin::new(&mut *reader).poll_read(context, &mut buffer) {
+            Poll::Ready(read) => {
+                Poll::Ready(read.map(|()| Bytes::copy_from_slice(buffer.filled())).or(Err(Broken::Socket)))
+            }
+            Poll::Pending => to.poll_reset(context).map(|_| Err(Broken::Stream)),
+        }
     })
+    .await
+}
+
+/// `None` if nothing is there. It takes only what the stream can send at once, so no slow receiver holds the backlog.
+async fn read_bulk(
+    reader: &mut ReadHalf<'_>,
+    to: &mut SendStream<Bytes>,
+    backlog: &Backlog,
+) -> Result<Option<Bytes>, Broken> {
+    let length = to.capacity().min(LARGEST_FRAME as usize);
+    let share = backlog.0.clone().acquire_many_owned(length as u32).await.or(Err(Broken::Stream))?;
+    let mut bytes = Vec::with_capacity(length);
+    match reader.try_read_buf(&mut bytes) {
+        Ok(_) => Ok(Some(Bytes::from_owner(Queued { bytes, _share: share }))),
+        Err(error) if error.kind() == ErrorKind::WouldBlock => {
+            to.reserve_capacity(0);
+            Ok(None)
+        }
+        Err(_) => Err(Broken::Socket),
+    }
 }
 
 async fn receive(from: &mut RecvStream, writer: &mut WriteHalf<'_>, observer: &impl Observer) -> Result<(), Broken> {

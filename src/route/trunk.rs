@@ -10,8 +10,8 @@ use anyhow::Context;
 use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use h2::Ping;
 use h2::client::SendRequest;
-use h2::{Ping, RecvStream, SendStream};
 use tenure_lease::traffic::Miss;
 use tenure_lease::{GroupId, NodeId};
 use tokio::sync::watch;
@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::protocol::{Ask, DEAD_AFTER, LARGEST_FRAME, STREAM_WINDOW, TRUNK_WINDOW, miss_of};
+use super::pump::{Backlog, Stream};
 use crate::agent::Agent;
 use crate::peer::dial::Dialer;
 use crate::peer::wire::{Heard, Lane};
@@ -27,8 +28,6 @@ use crate::peer::wire::{Heard, Lane};
 const PING_EVERY: Duration = Duration::from_millis(200);
 const SILENT_AFTER: Duration = Duration::from_secs(1);
 const REDIAL_EVERY: Duration = Duration::from_millis(200);
-
-pub type Stream = (SendStream<Bytes>, RecvStream);
 
 pub struct Trunk {
     line: watch::Receiver<Option<Line>>,
@@ -39,12 +38,14 @@ pub struct Trunk {
 #[derive(Clone)]
 pub struct Line {
     requests: SendRequest<Bytes>,
+    backlog: Backlog,
     lost: CancellationToken,
 }
 
 #[derive(Clone)]
 struct Connection {
     requests: SendRequest<Bytes>,
+    backlog: Backlog,
     heard: Heard,
     ended: CancellationToken,
 }
@@ -80,7 +81,11 @@ impl Line {
             anyhow::Ok((response.await?, to))
         };
         let (response, to) = self.lost.run_until_cancelled(opening).await.and_then(Result::ok).ok_or(Miss::Failed)?;
-        if response.status().is_success() { Ok((to, response.into_body())) } else { Err(miss_of(response.status())) }
+        if response.status().is_success() {
+            Ok(Stream { to, from: response.into_body(), backlog: self.backlog.clone() })
+        } else {
+            Err(miss_of(response.status()))
+        }
     }
 }
 
@@ -97,7 +102,11 @@ impl Keeper {
         loop {
             let connection = self.find(silent.take()).await;
             let lost = CancellationToken::new();
-            line.send_replace(Some(Line { requests: connection.requests.clone(), lost: lost.clone() }));
+            line.send_replace(Some(Line {
+                requests: connection.requests.clone(),
+                backlog: connection.backlog.clone(),
+                lost: lost.clone(),
+            }));
             connection.ended.run_until_cancelled(connection.heard.until_silent_for(SILENT_AFTER)).await;
             line.send_replace(None);
             lost.cancel();
@@ -161,6 +170,6 @@ impl Keeper {
             let (_running, _pinging) = (running, AbortOnDropHandle::new(tokio::spawn(pinging)));
             tokio::select! { biased; _ = connection => {} () = hearing.until_silent_for(DEAD_AFTER) => {} }
         });
-        Ok(Connection { requests, heard, ended })
+        Ok(Connection { requests, backlog: Backlog::default(), heard, ended })
     }
 }

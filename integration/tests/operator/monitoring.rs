@@ -38,7 +38,7 @@ fn each_alert_fires_when_it_should_and_has_a_runbook_entry() {
 fn prometheus_scrapes_a_failover_and_can_answer_every_query_of_the_dashboard() {
     let bed = Bed::process_cluster(&["a", "b", "c"], &["--log-format=json"]);
     let [a, _, c] = bed.hosts();
-    bed.deploy(&bed.process_policy().ttl(TTL));
+    bed.deploy(&bed.process_policy().ttl(TTL).with("route.port", 8080).behind(&["c"]));
     token(c, "read");
     let ca = c.dir().join("ca.pem");
     let status = |path: &str| curl(c, &["--cacert", ca.to_str().unwrap(), &format!("{}{path}", url(a))]).status;
