@@ -12,8 +12,9 @@ use super::millis;
 use crate::page::{Section, Standing};
 
 const ROUNDS: usize = 3;
-const EACH_FOR: Duration = Duration::from_secs(3);
+const EACH_FOR: Duration = Duration::from_secs(2);
 const HAPROXY_PORT: u16 = 81;
+const MIDDLING: &str = "/bulk-128k";
 const BULK: &str = "/bulk";
 /// Two figures this close are the same, for one differs by as much from run to run.
 const MATCHES_WITHIN: f64 = 0.05;
@@ -23,12 +24,12 @@ pub fn measure(most_trials: usize) -> Section {
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).expect("a soft limit may be raised");
     let bed = Bed::process_cluster(&["a", "edge", "client"], &[]);
     let [a, edge, client] = bed.hosts();
-    fs::write(a.dir().join("small"), [b'x'; 100])
-        .and(fs::write(a.dir().join("bulk"), vec![b'x'; 1 << 20]))
-        .expect("they are written");
+    for (path, length) in [(SMALL, 100), (MIDDLING, 128 << 10), (BULK, 1 << 20)] {
+        fs::write(a.dir().join(&path[1..]), vec![b'x'; length]).expect("the answer is written");
+    }
     let site = format!(
         "keepalive_requests 1000000000; open_file_cache max=9; server {{ listen {SERVICE_PORT} backlog=4096; root {}; \
-         location = {BULK} {{ sendfile on; }} }}",
+         location {BULK} {{ sendfile on; }} }}",
         a.dir().display()
     );
     let route = json!({ "port": SERVICE_PORT, "listen": INGRESS_PORT, "ingress": ["edge"] });
@@ -39,7 +40,7 @@ pub fn measure(most_trials: usize) -> Section {
     let _hops = two_hops(&bed, edge, a);
 
     let rounds = ROUNDS.min(most_trials);
-    let compare = |connections, path, reconnects| {
+    let compare = |connections, path, reconnects, rounds| {
         let (load, mut runs) = (Load { connections, path, reconnects }, [Vec::new(), Vec::new()]);
         for _ in 0..rounds {
             for (runs, to) in runs.iter_mut().zip([INGRESS_PORT, HAPROXY_PORT].map(|port| edge.at(port))) {
@@ -54,7 +55,7 @@ pub fn measure(most_trials: usize) -> Section {
         let [ours, theirs] = runs.each_ref().map(|runs| {
             let mut values: Vec<_> = runs.iter().map(figure.value).collect();
             values.sort_by(f64::total_cmp);
-            values[rounds / 2]
+            values[values.len() / 2]
         });
         let advantage = if figure.more_is_better { ours / theirs } else { theirs / ours };
         let standing = Standing::of(advantage >= 1.0 - MATCHES_WITHIN, rounds == ROUNDS);
@@ -67,13 +68,19 @@ pub fn measure(most_trials: usize) -> Section {
             standing.word().into(),
         ]);
     };
-    for connections in [10, 5000] {
-        let small = compare(connections, SMALL, false);
+    for (connections, bulk, size) in [(10, BULK, "1 MiB"), (5000, MIDDLING, "128 KiB")] {
+        let small = compare(connections, SMALL, false, rounds);
         judge(format!("Requests a second, {connections} connections"), &small, &RATE);
         judge(format!("p99, {connections} connections"), &small, &P99);
-        judge(format!("Bulk, {connections} connections"), &compare(connections, BULK, false), &BYTES);
+        judge(
+            format!("Bulk, {connections} connections, {size} answers"),
+            &compare(connections, bulk, false, rounds),
+            &BYTES,
+        );
     }
-    judge("Requests a second, a new connection for each".into(), &compare(10, SMALL, true), &RATE);
+    judge("Requests a second, a new connection for each".into(), &compare(10, SMALL, true, rounds), &RATE);
+    // Last, for it uses up the memory that the kernel allows TCP.
+    judge("Bulk, 5000 connections, 1 MiB answers (one run)".into(), &compare(5000, BULK, false, 1), &BYTES);
     assert_eq!(a.status().lease.holders[0].token, token, "the traffic cost the lease");
 
     section.table(["What", "Tenure", "HAProxy", "Tenure's advantage", "Matches or beats it"], rows);
