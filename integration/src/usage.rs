@@ -13,6 +13,8 @@ pub struct Usage {
     /// The most that was resident, in MiB, with mapped programs and libraries.
     pub agent_memory: f64,
     pub watchdog_memory: f64,
+    /// Of both, at the end: the part that is no program, library or other file.
+    pub anonymous_memory: f64,
 }
 
 fn process(pid: Pid) -> Process {
@@ -37,8 +39,10 @@ pub fn measure<'a>(hosts: impl Iterator<Item = &'a Host>, span: Duration) -> Vec
 pub fn measure_processes(nodes: &[Vec<Pid>], span: Duration) -> Vec<Usage> {
     let nodes: Vec<Vec<_>> = nodes.iter().map(|pids| pids.iter().copied().map(process).collect()).collect();
     let cpu_times = |node: &Vec<Process>| node.iter().map(cpu_time).collect::<Vec<_>>();
-    let mut usage: Vec<_> =
-        nodes.iter().map(|_| Usage { cores: 0.0, agent_memory: 0.0, watchdog_memory: 0.0 }).collect();
+    let mut usage: Vec<_> = nodes
+        .iter()
+        .map(|_| Usage { cores: 0.0, agent_memory: 0.0, watchdog_memory: 0.0, anonymous_memory: 0.0 })
+        .collect();
     let mut before: Vec<_> = nodes.iter().map(cpu_times).collect();
     let began = Instant::now();
     while began.elapsed() < span {
@@ -48,6 +52,8 @@ pub fn measure_processes(nodes: &[Vec<Pid>], span: Duration) -> Vec<Usage> {
             let earlier = std::mem::replace(before, cpu_times(node));
             usage.cores +=
                 before.iter().zip(earlier).map(|(now, then)| now.saturating_sub(then).as_secs_f64()).sum::<f64>();
+            let anonymous = node.iter().filter_map(|process| process.status().ok()?.rssanon);
+            usage.anonymous_memory = anonymous.sum::<u64>() as f64 / 1024.0;
             usage.agent_memory = usage.agent_memory.max(resident(&node[0]));
             usage.watchdog_memory = usage.watchdog_memory.max(node.get(1).map_or(0.0, resident));
         }

@@ -114,7 +114,7 @@ impl Agent {
         }
     }
 
-    pub(super) async fn create(&self, settings: &Settings, candidates: &[NodeRef]) -> Result<(), AdminError> {
+    async fn create(&self, settings: &Settings, candidates: &[NodeRef]) -> Result<(), AdminError> {
         let (first_voters, _) = self.choose_voters(settings, candidates, &[]);
         let offline: Vec<_> =
             first_voters.iter().filter(|node| self.vitals(node.id, Timing::DEFAULT).is_none()).collect();

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::Duration;
@@ -28,7 +29,7 @@ pub struct Wrapper {
     guard: HostGuard,
     id: PlacementId,
     helper: PathBuf,
-    _lock: File,
+    lock: File,
 }
 
 pub enum Ending {
@@ -46,8 +47,8 @@ impl Wrapper {
         let lock = runs::lock(&run_dir.placement(id)).context("cannot reach the agent's run directory")?;
         let helper = Neighbours::find()?.watchdog;
         ensure!(helper.is_file(), "{} is missing; install it beside tenure", helper.display());
-        let _lock = lock.context("the agent has taken the placement back; try again")?;
-        Ok(Self { guard: HostGuard::beside_the_agent(run_dir), id, helper, _lock })
+        let lock = lock.context("the agent has taken the placement back; try again")?;
+        Ok(Self { guard: HostGuard::beside_the_agent(run_dir), id, helper, lock })
     }
 
     /// Whatever the result, nothing of the command is left when this returns, and nothing can start any more.
@@ -60,6 +61,7 @@ impl Wrapper {
     ) -> anyhow::Result<Ending> {
         lease.renew_after_loss();
         let running = async {
+            ensure!(self.lock.metadata()?.nlink() > 0, "the gate was removed while the agent was away; try again");
             let deadline = lease.standings().borrow().deadline.context("the lease has no deadline")?;
             let armed = self.guard.arm(self.id, Armed { slot: Slot::default(), token: lease.token(), deadline });
             armed.await.context("the watchdog did not let the command in; is it running?")?;

@@ -7,6 +7,7 @@
 mod agenda;
 mod bus;
 mod keys;
+mod linger;
 mod memory;
 mod op;
 mod windows;
@@ -21,6 +22,7 @@ pub use agenda::Agenda;
 pub use bus::{Bus, MAX_MESSAGE_BYTES, Message};
 pub(crate) use keys::Granting;
 pub use keys::{Hold, Line, MAX_HOLDERS, MAX_LEASES, MAX_WAITERS, Stage};
+pub use linger::Linger;
 use memory::Memory;
 pub use op::{Acquire, Batch, Done, Grant, Key, Op, Publication, Refusal, Reply, Ticket, Which};
 use windows::Windows;

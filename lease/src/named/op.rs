@@ -191,6 +191,10 @@ impl Batch {
         self.ops.iter().map(Op::weight).sum()
     }
 
+    pub fn makes_an_event(&self) -> bool {
+        self.ops.iter().any(|op| matches!(op, Op::Break(..)))
+    }
+
     pub fn is_routine(&self) -> bool {
         self.ops.iter().all(Op::is_renewal)
     }

@@ -124,7 +124,10 @@ impl PolicyState {
     /// True if this renewal changes nothing but the slot's timer, so that nobody needs waking for it.
     pub fn is_routine(&self, command: &Command) -> bool {
         // The leader wakes those who wait for a named lease or a message.
-        let Command::Renew { node, renewal } = command else { return command.is_named() && !self.deleting };
+        if let Command::Named(batch) = command {
+            return !self.deleting && !batch.makes_an_event();
+        }
+        let Command::Renew { node, renewal } = command else { return false };
         let claim = self.lease_of(node.id).and_then(|(_, lease)| lease.claim);
         claim.is_some_and(|claim| (claim.ttl, claim.unfenced) == (renewal.ttl, renewal.unfenced))
     }

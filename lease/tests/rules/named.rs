@@ -277,6 +277,28 @@ fn a_leader_gives_an_offer_less_time_than_a_lease_and_lengthens_no_lease() {
     assert_eq!([lapsed(&log, 3499), lapsed(&log, 3500)], [vec![], vec![log.expiring(2)]]);
 }
 
+/// In how many of its entries a leader lingers over two seconds, if the last renewal comes so far into each wait.
+fn lingers(last_came_after: Duration) -> usize {
+    let mut linger = Linger::default();
+    let lingers = |&millis: &u64| {
+        let span = linger.wanted(Timing::DEFAULT, at(millis));
+        span.into_iter().for_each(|span| linger.waited(span, last_came_after, at(millis)));
+        linger.committed(true, at(millis));
+        span.is_some()
+    };
+    (0..2000).filter(lingers).count()
+}
+
+#[test]
+fn renewals_are_held_back_only_while_more_keep_coming() {
+    assert_eq!([5, 1].map(Duration::from_millis).map(lingers), [1999, 9]);
+    let mut linger = Linger::default();
+    linger.committed(true, at(0));
+    assert_eq!(linger.wanted(Timing::DEFAULT, at(100)), None, "it comes alone");
+    linger.committed(false, at(100));
+    assert_eq!(linger.wanted(Timing::DEFAULT, at(100)), None, "it may be a new holder's first");
+}
+
 /// A caller that reads its clock, sends, and believes whatever reply comes however late.
 #[derive(Clone, Debug)]
 enum Move {

@@ -9,8 +9,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tenure_lease::named::{Agenda, Batch, Clocks, Done, Hold, Key, Named, Op, Refusal, Reply, Stage, Ticket, Which};
-use tenure_lease::{Command, GroupId, PolicyState};
+use tenure_lease::named::{
+    Agenda, Batch, Clocks, Done, Hold, Key, Linger, Named, Op, Refusal, Reply, Stage, Ticket, Which,
+};
+use tenure_lease::{Command, GroupId, PolicyState, Timing};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::agent::{Agent, PolicyGroup};
@@ -113,6 +115,7 @@ impl Agent {
         }
         let (clock, mut news) = (&self.node.clock, self.news(&policy.state));
         let (leading_since, mut agenda, mut batches_seen) = (clock.now(), Agenda::default(), 0);
+        let mut linger = Linger::default();
         loop {
             let mut ops = policy.state.read(|state| {
                 let named = state.named();
@@ -124,9 +127,14 @@ impl Agent {
                 let lapses_at = |hold: &Hold| hold.lapses_at(arrival(hold), leading_since, instance.timing);
                 agenda.lapsed(named, clock.now(), EXPIRIES_AT_ONCE, lapses_at)
             });
+            let mut asked = Vec::from_iter(first.take());
+            if ops.is_empty() {
+                self.gather(&mut asked, &mut queued, &mut linger, instance.timing).await;
+            }
             let (expiries, mut callers, mut weight) = (ops.len(), Vec::new(), 0);
-            while weight < BATCH_BYTES
-                && let Some((op, caller)) = first.take().or_else(|| queued.try_recv().ok())
+            let mut asked = asked.into_iter();
+            while let Some((op, caller)) =
+                asked.next().or_else(|| (weight < BATCH_BYTES).then(|| queued.try_recv().ok())?)
             {
                 if !caller.is_closed() {
                     weight += op.weight();
@@ -151,6 +159,7 @@ impl Agent {
             let changed: Vec<Key> = changes.map(|op| op.key().cloned().unwrap_or_else(|| BUS.into())).collect();
             if let Some(replies) = self.commit_batch(instance, ops).await {
                 batches_seen += 1;
+                linger.committed(changed.is_empty(), clock.now());
                 callers.into_iter().zip(replies).for_each(|(caller, reply)| _ = caller.send(reply));
             } else {
                 drop(callers);
@@ -160,6 +169,31 @@ impl Agent {
                 desk.ring(key);
                 agenda.review(key);
             }
+        }
+    }
+
+    /// Waits a moment for more renewals, if that has been paying. Anything else ends the wait.
+    async fn gather(
+        &self,
+        asked: &mut Vec<Asked>,
+        queued: &mut mpsc::Receiver<Asked>,
+        linger: &mut Linger,
+        group: Timing,
+    ) {
+        let (clock, began) = (&self.node.clock, self.node.clock.now());
+        let Some(span) = linger.wanted(group, began).filter(|_| asked.len() + queued.len() > 0) else { return };
+        let mut last_came = began;
+        let gathering = async {
+            while asked.len() < Linger::ENOUGH
+                && asked.last().is_none_or(|(op, _)| op.is_renewal())
+                && let Some(next) = queued.recv().await
+            {
+                asked.push(next);
+                last_came = clock.now();
+            }
+        };
+        if tokio::time::timeout(span, gathering).await.is_err() {
+            linger.waited(span, last_came.since(began), clock.now());
         }
     }
 

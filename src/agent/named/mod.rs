@@ -12,15 +12,14 @@ use tenure_lease::named::{
     Acquire, Clocks, DEFAULT_POLICY, Done, Key, Op, Publication, Refusal, Ticket, Which, Window,
 };
 use tenure_lease::settings::{Invalid, MAX_NAME_LENGTH, Settings, check_name};
-use tenure_lease::{Command, Revision, Span, Token};
+use tenure_lease::{Span, Token};
 use tenure_watchdog::fingerprint;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::admin::WRITE_PATIENCE;
 use super::question::{Query, pick};
 use super::route::Reach;
-use super::{AdminError, Agent, Answer, Question};
-use crate::catalog::Catalog;
+use super::{AdminError, Agent, Answer, Precondition, Question};
 pub use desk::{Desks, Errand};
 pub use view::{Look, Sight};
 
@@ -53,24 +52,20 @@ impl Agent {
         Ok(Ticket(fingerprint(&[scope.as_bytes(), id.as_bytes()])))
     }
 
+    fn lacks_default(&self, name: &str) -> bool {
+        name == DEFAULT_POLICY
+            && !(self.has_default.initialized() && self.read_catalog(|it| it.groups_by_name().contains_key(name)))
+    }
+
     /// The policy `default` is made when it is first used. One that somebody has applied is left as it is.
-    async fn provide_default(&self, name: &str) -> Result<(), AdminError> {
-        let group = || self.read_catalog(|catalog| catalog.groups_by_name().get(name).copied());
-        if name != DEFAULT_POLICY || group().is_some() && self.has_default.initialized() {
-            return Ok(());
-        }
-        let settings = Box::new(Settings::named(name));
-        if group().is_none() {
-            self.refresh_catalog().await?;
-        }
-        if group().is_none() {
-            self.create(&settings, &[]).await?;
-        }
-        let is_configured = |policy: std::sync::Arc<super::PolicyGroup>| policy.state.read(|it| it.config().is_some());
-        if !group().and_then(|group| self.policy(group)).is_some_and(is_configured) {
-            let (token_floor, actor) = (self.read_catalog(Catalog::token_floor), format!("node {}", self.me()));
-            let first = Command::Configure { base: Revision(0), settings, candidates: Vec::new(), token_floor, actor };
-            self.ask_policy(name, Question::Propose(self.proposal(first)), WRITE_PATIENCE).await?;
+    async fn provide_default(&self) -> Result<(), AdminError> {
+        // A stale read will do to see that it exists, and needs no quorum of the catalog.
+        if self.status(DEFAULT_POLICY, true).await.is_err() {
+            let actor = format!("node {}", self.me());
+            match self.apply_if(Settings::named(DEFAULT_POLICY), false, &actor, Precondition::Absent).await {
+                Ok(_) | Err(AdminError::PreconditionFailed(_)) => {}
+                Err(error) => return Err(error),
+            }
         }
         _ = self.has_default.set(());
         Ok(())
@@ -78,8 +73,8 @@ impl Agent {
 
     async fn perform(&self, name: &str, op: Op) -> Result<Done, AdminError> {
         op.check()?;
-        if !self.has_default.initialized() {
-            Box::pin(self.provide_default(name)).await?;
+        if self.lacks_default(name) {
+            Box::pin(self.provide_default()).await?;
         }
         match self.ask_policy(name, Question::Errand(Errand::Do(op)), WRITE_PATIENCE).await? {
             Answer::Errand(reply) => Ok(reply?),
@@ -195,8 +190,8 @@ impl Agent {
         stale: bool,
         pick: fn(Sight) -> Option<T>,
     ) -> Result<T, AdminError> {
-        if !stale {
-            self.provide_default(name).await?;
+        if !stale && self.lacks_default(name) {
+            self.provide_default().await?;
         }
         pick(self.query(name, Query::Named(look), stale, pick!(Named)).await?).ok_or_else(|| unexpected(Done::Noted))
     }

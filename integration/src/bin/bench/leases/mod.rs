@@ -29,6 +29,7 @@ struct Cost {
     cores: f64,
     /// Of the largest server, in MiB.
     memory: f64,
+    anonymous: f64,
 }
 
 fn on<T: Send + 'static, Work: Future<Output = T>>(host: &Host, work: impl FnOnce() -> Work + Send + 'static) -> T {
@@ -46,7 +47,8 @@ fn cost<C: Caller, Callers: Future<Output = Vec<C>>>(
         let per_second = steadily(callers, STEADY_EACH, STEADY_FOR).await;
         let usage = usage.join().expect("the servers run");
         let memory = usage.iter().map(|it| it.agent_memory + it.watchdog_memory).fold(0.0, f64::max);
-        Cost { per_second, cores: usage.iter().map(|it| it.cores).sum(), memory }
+        let anonymous = usage.iter().map(|it| it.anonymous_memory).fold(0.0, f64::max);
+        Cost { per_second, cores: usage.iter().map(|it| it.cores).sum(), memory, anonymous }
     })
 }
 
@@ -140,9 +142,17 @@ pub fn compare(most_trials: usize) -> anyhow::Result<Section> {
         ("etcd, keep-alives, **not replicated**", keeping_cost),
     ];
     let row = |(what, it): (&str, Cost)| {
-        [what.into(), format!("{:.0}", it.per_second), format!("{:.3}", it.cores), format!("{:.0} MiB", it.memory)]
+        [
+            what.into(),
+            format!("{:.0}", it.per_second),
+            format!("{:.3}", it.cores),
+            format!("{:.0} MiB ({:.0})", it.memory, it.anonymous),
+        ]
     };
-    section.table(["1,000 leases", "Per second", "Cores, all three servers", "Memory, largest server"], costs.map(row));
+    section.table(
+        ["1,000 leases", "Per second", "Cores, all three servers", "Resident, largest server (without mapped files)"],
+        costs.map(row),
+    );
     section.paragraph(&format!("etcd is version {}.", cluster.version()));
     Ok(section)
 }
