@@ -8,11 +8,12 @@ use axum::routing::get;
 
 const JAVASCRIPT: &str = "text/javascript; charset=utf-8";
 
-const FILES: [(&str, &str, &str); 7] = [
+const FILES: [(&str, &str, &str); 8] = [
     ("/", "text/html; charset=utf-8", include_str!("index.html")),
     ("/web/style.css", "text/css; charset=utf-8", include_str!("style.css")),
     ("/web/api.js", JAVASCRIPT, include_str!("api.js")),
     ("/web/dom.js", JAVASCRIPT, include_str!("dom.js")),
+    ("/web/leases.js", JAVASCRIPT, include_str!("leases.js")),
     ("/web/main.js", JAVASCRIPT, include_str!("main.js")),
     ("/web/overview.js", JAVASCRIPT, include_str!("overview.js")),
     ("/web/policy.js", JAVASCRIPT, include_str!("policy.js")),

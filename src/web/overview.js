@@ -1,6 +1,7 @@
 // All policies, those that need attention first.
 
 import { badge, card, element, marginBadge, modeBadge, mono, policyLink, table, time } from "./dom.js";
+import { hasWorkload } from "./leases.js";
 
 const ROWS_SHOWN = 200;
 
@@ -35,7 +36,7 @@ function row(policy) {
   return [
     policyLink(policy.name),
     modeBadge(policy),
-    each((holder) => holderBadge(holder, policy)),
+    hasWorkload(policy) ? each((holder) => holderBadge(holder, policy)) : badge("quiet", "named leases"),
     each((holder) => mono(holder.token ?? "-")),
     each((holder) => time(holder.holderSince) || "-"),
     marginBadge(voterMargin),

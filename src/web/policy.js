@@ -2,6 +2,7 @@
 
 import { get } from "./api.js";
 import { badge, card, element, marginBadge, modeBadge, mono, table, time, withCode } from "./dom.js";
+import { hasWorkload, loadBus, loadLeases } from "./leases.js";
 import { concerns, holderBadge } from "./overview.js";
 
 const HOLDINGS_SHOWN = 30;
@@ -15,8 +16,13 @@ export async function loadPolicy(name) {
   ]);
   const { stale, lastEventId } = explanation.policy;
   const { events } = await get(["policies", name, "events"], { stale, after: Math.max(0, lastEventId - EVENTS_SHOWN) });
-  return [heading(explanation), holders(explanation), candidates(explanation), holdings(events, explanation.policy)]
-    .concat([takeover(explanation), audit(events), raftLog(log)])
+  const { policy } = explanation;
+  const [who, bus] = await Promise.all([
+    hasWorkload(policy) ? candidates(explanation) : loadLeases(policy),
+    loadBus(policy),
+  ]);
+  return [heading(explanation), holders(explanation), who, holdings(events, policy)]
+    .concat([takeover(explanation), bus, audit(events), raftLog(log)])
     .filter(Boolean);
 }
 
@@ -55,7 +61,7 @@ function holders({ policy }) {
   ]);
   const names = voters.map((name) => (name === witness.nodeId ? `${name} (witness)` : name)).join(", ");
   return card(
-    "Holders",
+    hasWorkload(policy) ? "Holders" : "Voters",
     "half",
     rows.length > 0 && table(["Slot", "Holder", "Token", "Since"], rows),
     element("p", "", `Voters ${names} `, marginBadge(voterMargin)),

@@ -118,5 +118,7 @@ fn thousands_of_leases_survive_a_restart_and_run_out_together_beside_a_copy() {
     wait_until("the restarted node has them all", || c.api("policies/default/leases?stale=true")["total"] == KEPT);
     assert_eq!(listed(c).leases.iter().filter(|lease| lease.key.starts_with("long")).count(), KEPT);
     bed.assert_runs_on_for(&run, Duration::from_secs(1));
+    assert_eq!(b.tenure(&["bus", "publish", "--policy", POLICY, "a workload has a bus too"]).succeeds(), "1\n");
+    [POLICY, "default"].into_iter().for_each(|policy| _ = a.tenure(&["raft", "verify", policy]).succeeds());
     assert!(!a.tenure(&["events", POLICY]).succeeds().contains("fenced"));
 }

@@ -174,6 +174,7 @@ fn leases_and_the_bus_are_linearizable_under_faults() {
     progress.is_over.store(true, Ordering::Relaxed);
 
     let mut history = clients.join().unwrap();
+    app.tenure(&["raft", "verify", POLICY]).succeeds();
     let check = |history: &[_]| check_operations_timeout::<Rules>(history, Duration::from_secs(90));
     assert_eq!(check(&history), CheckResult::Ok);
     let grants = history.iter().filter(|it| matches!(it.op.1, Step::Acquire(Some(_)))).count();

@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use base64::Engine;
 use serde_json::{Value, json};
-use tenure_integration::bed::{Host, Outcome, POLICY, Running, Signal, wait_for, wait_until};
+use tenure_integration::bed::{Bed, Host, KEY, Outcome, POLICY, Running, Signal, wait_for, wait_until};
 
 use crate::common::*;
 
@@ -137,4 +137,21 @@ fn the_page_needs_a_token_and_follows_a_failover_by_itself() {
     let errors = browser.tell("se/log", &json!({ "type": "browser" }));
     let is_of_the_network = |error: &&Value| error["source"] == "network";
     assert_eq!(errors.as_array().unwrap().iter().find(|error| !is_of_the_network(error)), None);
+}
+
+#[test]
+fn the_page_shows_named_leases_members_and_messages_as_text() {
+    let bed = Bed::lease_cluster(&["a", "b", "c"], "5s");
+    let [a, b, c] = bed.hosts();
+    let _wrappers = [a, b].map(|host| bed.contend(host, &[]));
+    let browser = Browser::open(c);
+    browser.tell("url", &json!({ "url": c.tenure(&["web", "--node=c"]).succeeds().trim() }));
+    browser.await_text("named leases");
+    browser.act("a[href='#policy=default']", "click", &json!({}));
+    assert_says(&browser.await_text("waits (1)"), &[KEY, "holds", "on a", "on b", ": leader", ": voter"]);
+
+    c.tenure(&["bus", "publish", "--sender=<b>app</b>", MARKUP]).succeeds();
+    assert_says(&browser.await_text(MARKUP), &["<b>app</b>"]);
+    assert_eq!(browser.evaluate("document.querySelectorAll('img, b').length"), 0);
+    browser.photograph("leases");
 }
