@@ -26,12 +26,16 @@ struct Demo {
 
 impl Demo {
     fn start(user: u32, programs: &[&str]) -> Self {
+        Self::start_with(user, programs, &[])
+    }
+
+    fn start_with(user: u32, programs: &[&str], options: &[&str]) -> Self {
         assert!(geteuid().is_root(), "these tests change user, which needs root; `make test` runs them through sudo");
         let dir = tempfile::Builder::new().permissions(Permissions::from_mode(0o755)).tempdir_in("/tmp").unwrap();
         Outcome::of(Command::new("install").args(programs.iter().copied().map(built_program)).arg(dir.path()))
             .succeeds();
         let mut command = Command::new(dir.path().join("tenure"));
-        command.args(["demo", "--ttl", "2s"]).uid(user).gid(user).process_group(0);
+        command.args(["demo", "--ttl", "2s"]).args(options).uid(user).gid(user).process_group(0);
         // Settings for the user's own node must not reach the demo's.
         command.env("TENURE_CGROUP", "not a cgroup").env("TMPDIR", dir.path().join("missing"));
         let mut process = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
@@ -147,4 +151,22 @@ fn a_killed_demo_leaves_no_agent_and_no_copy() {
         demo.made.iter().for_each(|dir| _ = fs::remove_dir_all(dir));
         processes_from(demo.programs.path()).next().is_none()
     });
+}
+
+#[test]
+fn the_demo_prints_its_pages_address_and_stays_if_asked_to() {
+    let mut demo = Demo::start_with(NOBODY, &["tenure", "tenure-watchdog"], &["--stay"]);
+    let mut lines = demo.output.as_mut().unwrap().lines().map(Result::unwrap);
+    let address = lines.find(|line| line.contains("https://127.0.0.1:")).unwrap();
+    assert!(lines.any(|line| line.contains("until Ctrl-C")));
+
+    let (page, token) = address.trim().split_once("#token=").unwrap();
+    let get = |url: &str| {
+        let authorization = format!("Authorization: Bearer {token}");
+        Outcome::of(Command::new("curl").args(["--insecure", "--noproxy", "*", "--fail", "-H", &authorization, url])).succeeds()
+    };
+    assert!(get(page).contains("<title>Tenure"));
+    assert!(get(&format!("{page}v1/policies/demo")).contains(r#""holderNodeId":"b""#));
+    kill_process_group(demo.pid(), Signal::INT).unwrap();
+    assert_eq!(demo.finish_cleanly().0, Some(0));
 }
