@@ -163,7 +163,8 @@ fn the_demo_prints_its_pages_address_and_stays_if_asked_to() {
     let (page, token) = address.trim().split_once("#token=").unwrap();
     let get = |url: &str| {
         let authorization = format!("Authorization: Bearer {token}");
-        Outcome::of(Command::new("curl").args(["--insecure", "--noproxy", "*", "--fail", "-H", &authorization, url])).succeeds()
+        Outcome::of(Command::new("curl").args(["--insecure", "--noproxy", "*", "--fail", "-H", &authorization, url]))
+            .succeeds()
     };
     assert!(get(page).contains("<title>Tenure"));
     assert!(get(&format!("{page}v1/policies/demo")).contains(r#""holderNodeId":"b""#));

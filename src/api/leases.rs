@@ -30,7 +30,7 @@ pub fn status_and_code(refusal: Refusal) -> (StatusCode, &'static str) {
         Refusal::NotHolder(_) => "not_holder",
         Refusal::Broken(_) => "broken",
         Refusal::WindowUsed(_) => "window_used",
-        Refusal::ClocksDisagree => "clocks_disagree",
+        Refusal::ClocksDisagree | Refusal::ClocksWentBack(_) => "clocks_disagree",
         Refusal::Deleting => "deleting",
         Refusal::TooManyWaiters | Refusal::TooManyLeases => "full",
         Refusal::OtherLimit(_) | Refusal::HasWorkload | Refusal::NoSettings => "conflict",

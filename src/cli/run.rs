@@ -6,12 +6,12 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{Context, bail, ensure};
 use procfs::process::Process;
 use rustix::process::Signal;
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
-use tenure_client::{Client, Error, Leases, Wanted};
+use tenure_client::{Attempt, Client, Error, Guard, Leases, Wanted};
 use tenure_lease::Span;
 use tenure_lease::settings::MAX_NAME_LENGTH;
 use tenure_watchdog::keeper::wrapped::FAILED;
@@ -28,6 +28,8 @@ const LOST: u8 = 124;
 const PASSED_ON: [Signal; 6] = [Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2];
 /// The `si_code` of a signal that no process sent.
 const FROM_THE_KERNEL: i32 = 0x80;
+/// On top of the 2 s after which it counts as slow.
+const WATCHDOG_WITHIN: Duration = Duration::from_secs(8);
 const SAY_WAITING_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
@@ -121,13 +123,20 @@ async fn hold_and_run(data_dir: &Path, options: &Options) -> anyhow::Result<i32>
             tell_a_person(format_args!("waiting for {key}; `tenure lease show {key}` says who has it"));
             std::future::pending().await
         };
-        match tokio::select! { lease = attempt.acquire(&wanted) => Ok(lease), signal = interrupted => Err(signal), never = waiting => never }
+        let acquiring = acquire_while_guarded(&attempt, &wanted, &wrapper);
+        match tokio::select! { lease = acquiring => Ok(lease?), signal = interrupted => Err(signal), never = waiting => never }
         {
             Ok(Ok(lease)) => break lease,
             Ok(Err(error)) if error.is("held") => return skip(HELD, error),
             Ok(Err(error)) if error.is("window_used") => return skip(0, error),
             // The grant ran out in an outage before anything had started under it.
-            Ok(Err(error)) if wanted.wait.is_none() && (error.is("ended") || matches!(error, Error::Unconfirmed)) => {}
+            Ok(Err(error)) if error.is("ended") || matches!(error, Error::Unconfirmed) => {
+                ensure!(
+                    wanted.once_per.is_none(),
+                    "the command did not start, and this window may be used up: {error}"
+                );
+                ensure!(wanted.wait.is_none(), error);
+            }
             Ok(Err(error)) => return Err(error.into()),
             Err(signal) => {
                 _ = attempt.withdraw(SAY_WAITING_AFTER).await;
@@ -139,7 +148,7 @@ async fn hold_and_run(data_dir: &Path, options: &Options) -> anyhow::Result<i32>
 
     let mut env = vec![("TENURE_NODE", place.node_id), ("TENURE_POLICY", policy.clone()), ("TENURE_KEY", key.clone())];
     env.extend(lease.grant().window.map(|start| ("TENURE_WINDOW", start.to_string())));
-    let ending = wrapper.run(&lease, &options.command, env, &mut signals).await;
+    let ending = wrapper.run(&lease, &options.command, env, [&mut signals, &mut typed]).await;
     let code = ending.map(|ending| match ending {
         Ending::Exited(status) => status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(FAILED.into()),
         Ending::Fenced(reason) => {
@@ -151,6 +160,34 @@ async fn hold_and_run(data_dir: &Path, options: &Options) -> anyhow::Result<i32>
         note(format_args!("tenure run: lease {key} could not be released, and will run out instead: {error}"));
     }
     code
+}
+
+/// A grant that no command can be started under would keep the other hosts waiting, and use their window up.
+async fn acquire_while_guarded(
+    attempt: &Attempt,
+    wanted: &Wanted,
+    wrapper: &Wrapper,
+) -> anyhow::Result<Result<Guard, Error>> {
+    let until_prompt_is = async |wanted| {
+        while wrapper.watchdog_is_prompt() != wanted {
+            tokio::time::sleep(tenure_watchdog::BEAT_EVERY).await;
+        }
+    };
+    let silent = "this node's watchdog is silent, so no command can be guarded; see `tenure doctor`";
+    tokio::time::timeout(WATCHDOG_WITHIN, until_prompt_is(true)).await.ok().context(silent)?;
+    let lost = async {
+        loop {
+            until_prompt_is(false).await;
+            // A window cannot be given back, so its waiter leaves at once.
+            let patience = if wanted.once_per.is_some() { Duration::ZERO } else { WATCHDOG_WITHIN };
+            if tokio::time::timeout(patience, until_prompt_is(true)).await.is_err() {
+                break;
+            }
+        }
+    };
+    tokio::select! { biased; lease = attempt.acquire(wanted) => return Ok(lease), () = lost => {} }
+    _ = attempt.withdraw(SAY_WAITING_AFTER).await;
+    bail!(silent)
 }
 
 /// cron would mail it.

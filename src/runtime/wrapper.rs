@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use tenure_client::Guard as Lease;
 use tenure_client::types::RunPlace;
 use tenure_lease::audit::EndReason;
 use tenure_lease::{PlacementId, Pulse, Slot, Token};
-use tenure_watchdog::{RunDir, now};
+use tenure_watchdog::{Gate, RunDir, now};
 use tokio::process::{Child, Command};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
@@ -39,6 +40,11 @@ pub enum Ending {
 
 impl Wrapper {
     pub fn open(place: &RunPlace) -> anyhow::Result<Self> {
+        ensure!(
+            !Gate::encloses_this_process()?,
+            "this already runs under a lease, and a command in a gate of its own would outlive that one; \
+             take the second lease through the API"
+        );
         let (id, path) = (place.placement_id.parse()?, Path::new(&place.run_dir));
         // The watchdog could neither read another user's records nor be sure to kill that user's processes.
         let run_dir = RunDir::locate(path, Some(path)).map_err(|error| {
@@ -51,13 +57,18 @@ impl Wrapper {
         Ok(Self { guard: HostGuard::beside_the_agent(run_dir), id, helper, lock })
     }
 
+    /// A watchdog beats twice a second. One that has missed a few would let no command in.
+    pub fn watchdog_is_prompt(&self) -> bool {
+        self.guard.watchdog_silence() < 4 * tenure_watchdog::BEAT_EVERY
+    }
+
     /// Whatever the result, nothing of the command is left when this returns, and nothing can start any more.
     pub async fn run(
         &self,
         lease: &Lease,
         words: &[OsString],
         env: Vec<(&str, String)>,
-        signals: &mut mpsc::UnboundedReceiver<Signal>,
+        [signals, typed]: [&mut mpsc::UnboundedReceiver<Signal>; 2],
     ) -> anyhow::Result<Ending> {
         lease.renew_after_loss();
         let running = async {
@@ -65,6 +76,9 @@ impl Wrapper {
             let deadline = lease.standings().borrow().deadline.context("the lease has no deadline")?;
             let armed = self.guard.arm(self.id, Armed { slot: Slot::default(), token: lease.token(), deadline });
             armed.await.context("the watchdog did not let the command in; is it running?")?;
+            if let Ok(signal) = typed.try_recv().or_else(|_| signals.try_recv()) {
+                return Ok(Ending::Exited(ExitStatus::from_raw(signal.as_raw())));
+            }
             let child = self.start(lease.token(), words, env).context("cannot start the command")?;
             self.supervise(lease, child, signals).await
         };

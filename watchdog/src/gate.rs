@@ -3,6 +3,9 @@
 use std::collections::HashMap;
 use std::io;
 
+use tenure_lease::PlacementId;
+
+use crate::cgroup::DOOR;
 use crate::process::Identity;
 use crate::tree::Tree;
 use crate::{Cgroup, Process};
@@ -22,6 +25,14 @@ pub enum Found {
 }
 
 impl Gate {
+    /// Whether the calling process is in any node's gate.
+    pub fn encloses_this_process() -> io::Result<bool> {
+        let is_door = |name: &str| {
+            name.strip_suffix(DOOR).and_then(|it| it.rsplit('-').next()?.parse::<PlacementId>().ok()).is_some()
+        };
+        Ok(Tree::marks_this_process() || std::fs::read_to_string("/proc/self/cgroup")?.split(['/', '\n']).any(is_door))
+    }
+
     pub fn cgroup(&self) -> Option<&Cgroup> {
         match self {
             Self::Cgroup(cgroup) => Some(cgroup),

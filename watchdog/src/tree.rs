@@ -12,7 +12,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rustix::io::Errno;
-use rustix::process::{Resource, Rlimit, geteuid, setrlimit};
+use rustix::process::{Resource, Rlimit, geteuid, getrlimit, setrlimit};
 
 use crate::{Process, files, fingerprint};
 
@@ -34,6 +34,10 @@ impl Tree {
     pub(crate) fn of(placement_dir: &Path) -> Self {
         // Far above any limit that a person would set, and below "unlimited".
         Self { mark: fingerprint(&[placement_dir.as_os_str().as_bytes()]) >> 2 | 1 << 62 }
+    }
+
+    pub(crate) fn marks_this_process() -> bool {
+        getrlimit(Resource::Locks).maximum.is_some_and(|limit| limit >> 62 == 1)
     }
 
     pub(crate) fn join(&self) -> io::Result<()> {

@@ -148,7 +148,8 @@ impl Attempt {
         let left = || until.map_or(WAIT_AT_ONCE, |until| until.saturating_duration_since(Instant::now()));
         let timing = wanted.ttl.map_or(Timing::DEFAULT, Timing::from).min(Timing::DEFAULT);
         loop {
-            let request = AcquireRequest {
+            // Made anew for each node and each retry, or a retry would wait the whole time again.
+            let request = || AcquireRequest {
                 id: Some(id.clone()),
                 holder: wanted.holder.clone(),
                 ttl: wanted.ttl.map(Span),
@@ -159,9 +160,12 @@ impl Attempt {
             let reading = guard::now();
             // A node that has died says as little as one at which we are waiting, so the others are asked too.
             let (pace, patience) = (timing.ttl() / 4, until.and_then(|until| until.checked_add(OUTAGE)));
-            match leases.ask(pace, patience, |node| node.acquire(&leases.policy, key, &request)).await {
+            match leases
+                .ask(pace, patience, |node| async move { node.acquire(&leases.policy, key, &request()).await })
+                .await
+            {
                 Ok(grant) => return Guard::start(self.clone(), grant, reading).await,
-                Err(error) if error.is("held") && !left().is_zero() && request.wait > Some(Span(Duration::ZERO)) => {}
+                Err(error) if error.is("held") && !left().is_zero() => {}
                 Err(error) => {
                     if error.may_pass() || error.is("held") && wanted.wait != Some(Duration::ZERO) {
                         _ = self.withdraw(timing.retry_every()).await;

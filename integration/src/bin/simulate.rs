@@ -28,6 +28,9 @@ struct Options {
     /// Give every seed the loss of a majority, and a recovery
     #[arg(long, conflicts_with_all = ["upset", "story"])]
     recovery: bool,
+    /// Give every seed clients that contend for a named lease
+    #[arg(long, conflicts_with_all = ["upset", "story", "recovery"])]
+    named: bool,
     /// Count only two copies at once as a failure
     #[arg(long)]
     overlap_only: bool,
@@ -47,7 +50,8 @@ fn main() -> ExitCode {
         .upset
         .map(Plot::Calm)
         .or(options.story.map(Plot::Service))
-        .or(options.recovery.then_some(Plot::MajorityLost));
+        .or(options.recovery.then_some(Plot::MajorityLost))
+        .or(options.named.then_some(Plot::NamedLease));
     let work = || {
         while failed.load(Ordering::Relaxed) < options.failures {
             let number = next.fetch_add(1, Ordering::Relaxed);

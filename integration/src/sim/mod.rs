@@ -8,6 +8,7 @@ mod disk;
 mod faults;
 mod host;
 mod machine;
+mod named;
 mod network;
 mod plots;
 mod recovery;

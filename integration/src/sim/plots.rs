@@ -34,6 +34,8 @@ pub enum Plot {
     LostNews,
     /// Most voters are lost for good, and the recovery is cut short by crashes.
     MajorityLost,
+    /// A client on each host contends for one named lease, through any faults.
+    NamedLease,
     /// Replicas, planned moves, or the available mode.
     Service(Story),
 }
@@ -75,7 +77,8 @@ impl Plot {
         let (round, turn) = (seed as usize / 20, seed as usize % 20);
         let (upsets, stories) = (Upset::value_variants(), Story::value_variants());
         match turn {
-            0..9 => Self::Chaos,
+            0..8 => Self::Chaos,
+            8 => Self::NamedLease,
             9..14 => Self::Calm(upsets[(round * 5 + turn) % upsets.len()]),
             14..16 => Self::Takeover,
             16..18 => Self::Service(Story::Interrupted),
@@ -112,6 +115,7 @@ impl Plot {
             Self::HungSuccessor => hung_successor(world, first),
             Self::LostNews => lost_news(world, first),
             Self::MajorityLost => super::recovery::majority_lost(world),
+            Self::NamedLease => super::named::contend(world),
             Self::Service(story) => story.play(world, first),
         }
     }
@@ -129,7 +133,7 @@ fn an_hour_either_way(world: &mut World) -> SignedDuration {
     SignedDuration::from_hours(if world.rng.random() { 1 } else { -1 })
 }
 
-fn any_fault(world: &mut World) -> Fault {
+pub(super) fn any_fault(world: &mut World) -> Fault {
     let holder = world.checker.running.choose(&mut world.rng).map(|copy| copy.host);
     let host = holder.filter(|_| world.rng.random_bool(0.5)).unwrap_or_else(|| any_host(world));
     match world.rng.random_range(0..38) {

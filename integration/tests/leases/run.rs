@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tenure_integration::bed::{Bed, Host, KEY, Running, Signal};
+use tenure_integration::bed::{Bed, Host, KEY, Outcome, Running, Signal, built_program, wait_until};
 use tenure_integration::judge::Run;
 
 const TTL: Duration = Duration::from_secs(3);
@@ -108,4 +108,26 @@ fn a_broken_lease_stops_its_command_before_the_next_starts() {
     let events = c.tenure(&["events", "default"]).succeeds();
     assert!(events.contains("lease_broken") && events.contains("uid 0 on c"), "{events}");
     bed.assert_never_two();
+}
+
+#[test]
+fn a_command_under_a_lease_cannot_leave_it_for_another() {
+    let bed = cluster();
+    let (a, tenure) = (bed.host("a"), built_program("tenure"));
+    let nested =
+        Outcome::of(&mut a.run_under(&["outer", "--", tenure.to_str().unwrap(), "run", "inner", "--", "echo", "ran"]));
+    assert_eq!((nested.code, nested.stdout.as_str()), (Some(125), ""));
+    nested.fails_saying(&["already runs under a lease"]);
+}
+
+#[test]
+fn a_host_whose_watchdog_is_silent_uses_no_window_up() {
+    let bed = cluster();
+    let [a, b, _] = bed.hosts();
+    a.signal_watchdog(Signal::STOP);
+    wait_until("it counts as silent", || a.tenure(&["doctor"]).stdout.contains("watchdog: it is silent"));
+    let [on_a, on_b] =
+        [a, b].map(|host| Outcome::of(&mut host.run_under(&[KEY, "--once-per=366d", "--", "echo", "ran"])));
+    on_a.fails_saying(&["watchdog is silent"]);
+    assert_eq!(on_b.succeeds(), "ran\n");
 }

@@ -99,6 +99,11 @@ pub enum Refusal {
     WindowUsed(WallTime),
     #[error("the nodes' clocks disagree, so the window cannot be told; set them right, or start a third node")]
     ClocksDisagree,
+    #[error(
+        "the clocks have gone back, and windows up to {0} may have been used; \
+         if they are right now, wait until then or use another policy"
+    )]
+    ClocksWentBack(WallTime),
     #[error("the key is in use with a limit of {0}; all who share a key must give the same")]
     OtherLimit(u32),
     #[error("{MAX_WAITERS} already wait for the key, which is the limit")]

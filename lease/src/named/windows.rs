@@ -58,8 +58,8 @@ impl Window {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Windows {
-    /// The end of each key's last window.
-    used_until: BTreeMap<Key, i64>,
+    /// Each key's last.
+    used: BTreeMap<Key, Window>,
     /// The latest of the ends that were dropped. Should the clocks go back before it, no window is known to be free.
     forgotten_until: i64,
     swept_at: i64,
@@ -76,7 +76,7 @@ impl Named {
 
 impl Windows {
     pub fn len(&self) -> usize {
-        self.used_until.len()
+        self.used.len()
     }
 
     /// The present window, if it is free. While the clocks straddle a boundary, both sides must be.
@@ -84,24 +84,29 @@ impl Windows {
         let Clocks { earliest, latest } = clocks.ok_or(Refusal::ClocksDisagree)?;
         self.sweep(earliest.as_second());
         let present = Window::around(earliest, period);
-        match self.used_until.get(key) {
-            Some(&until) if present.start < until => Err(Refusal::WindowUsed(time(until.max(present.end)))),
+        match self.used.get(key) {
+            Some(used) if used.start > latest.as_second() + Clocks::TOLERATED.as_secs() as i64 => {
+                Err(Refusal::ClocksWentBack(time(used.end)))
+            }
+            Some(used) if present.start < used.end => Err(Refusal::WindowUsed(time(used.end.max(present.end)))),
             _ if present.start < self.unknown_until => Err(Refusal::WindowUsed(time(present.end))),
-            None if earliest.as_second() < self.forgotten_until => Err(Refusal::WindowUsed(time(self.forgotten_until))),
+            None if earliest.as_second() < self.forgotten_until => {
+                Err(Refusal::ClocksWentBack(time(self.forgotten_until)))
+            }
             None if self.len() >= MAX_LEASES => Err(Refusal::TooManyLeases),
             _ => Ok(Window::around(latest, period)),
         }
     }
 
     pub fn spend(&mut self, key: &Key, window: Window) {
-        self.used_until.insert(key.clone(), window.end);
+        self.used.insert(key.clone(), window);
     }
 
     fn sweep(&mut self, now: i64) {
         if (now - self.swept_at).abs() >= FORGET_AFTER {
             self.swept_at = now;
-            let over = self.used_until.extract_if(.., |_, until| *until + FORGET_AFTER <= now);
-            self.forgotten_until = over.map(|(_, until)| until).fold(self.forgotten_until, i64::max);
+            let over = self.used.extract_if(.., |_, used| used.end + FORGET_AFTER <= now);
+            self.forgotten_until = over.map(|(_, used)| used.end).fold(self.forgotten_until, i64::max);
         }
     }
 }

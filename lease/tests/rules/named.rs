@@ -225,6 +225,18 @@ fn a_window_is_granted_once_whatever_one_clock_says() {
 }
 
 #[test]
+fn clocks_that_have_gone_back_are_an_error_and_no_quiet_skip() {
+    let mut log = Log::new();
+    log.set_clocks([360_000; 3]);
+    token(log.acquire(hourly(1)));
+    log.release(1);
+    log.set_clocks([359_999; 3]);
+    assert_eq!(log.acquire(hourly(2)), Err(Refusal::WindowUsed(second(363_600))));
+    log.set_clocks([3700; 3]);
+    assert_eq!(log.acquire(hourly(3)), Err(Refusal::ClocksWentBack(second(363_600))));
+}
+
+#[test]
 fn a_waiter_is_judged_by_the_window_in_which_its_turn_comes() {
     let mut log = Log::new();
     log.set_clocks([3700]);

@@ -39,8 +39,10 @@ fn latch_suffix(id: PlacementId) -> String {
     format!("-{id}.slice")
 }
 
+pub(crate) const DOOR: &str = "-gate.slice";
+
 fn door_suffix(id: PlacementId) -> String {
-    format!("-{id}-gate.slice")
+    format!("-{id}{DOOR}")
 }
 
 impl Cgroup {
