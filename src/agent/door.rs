@@ -2,6 +2,7 @@
 //! carries traffic asks it, so nothing that another node believes can let a connection in.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -18,12 +19,16 @@ const BALANCER_REMEMBERED: Duration = Duration::from_secs(10);
 /// Long enough for its next check, and for the requests that it has just sent.
 const BALANCER_NOTICE: Duration = Duration::from_secs(1);
 
+/// For slow clients to fetch what a copy wrote before it stopped.
+const LAST_ANSWERS_WITHIN: Duration = Duration::from_secs(30);
+
 /// One holding, as traffic sees it.
 #[derive(Default)]
 pub struct Pass {
     /// When the copy gets SIGTERM. It is read for every write, so a hung agent lets nothing through late.
     until: Mutex<Moment>,
     over: CancellationToken,
+    has_stopped_in_time: AtomicBool,
 }
 
 impl Pass {
@@ -39,8 +44,17 @@ impl Pass {
         now < *self.until.lock() && !self.over.is_cancelled()
     }
 
+    /// The copy has gone as planned, so all that it wrote was written under the lease.
+    pub(super) fn note_stop(&self) {
+        self.has_stopped_in_time.store(!self.over.is_cancelled(), Ordering::Relaxed);
+    }
+
+    /// After this, nothing that the copy has written is passed on.
     pub async fn ended(&self) {
         self.over.cancelled().await;
+        if self.has_stopped_in_time.load(Ordering::Relaxed) {
+            sleep(LAST_ANSWERS_WITHIN).await;
+        }
     }
 }
 

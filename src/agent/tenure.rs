@@ -85,6 +85,9 @@ impl<'a> Tenure<'a> {
             }
             reason = self.keep_copy_running(restarts) => reason,
         };
+        if reason.is_planned() && !guard.is_occupied(id) {
+            self.pass.note_stop();
+        }
         self.update(|holding, now| holding.end(reason, now));
         if guard.is_occupied(id) {
             guard.terminate(id);

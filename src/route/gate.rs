@@ -46,6 +46,8 @@ struct KnownInlet {
 struct Fence<'a>(&'a Agent, &'a Pass);
 
 impl Observer for Fence<'_> {
+    const HALF_CLOSED_FOR: Duration = Duration::from_secs(60);
+
     fn may_write(&self) -> bool {
         self.1.is_live(self.0.now())
     }
@@ -150,11 +152,13 @@ impl Gate {
         let Ok(to) = reply.send_response(Response::new(()), false) else { return Ok(()) };
         let carried = tokio::select! {
             biased;
-            () = pass.ended() => Err(Broken::Forbidden),
+            () = pass.ended() => {
+                reply.send_reset(h2::Reason::CANCEL);
+                Err(Broken::Forbidden)
+            }
             carried = pump(&mut socket, Stream { to, from, backlog }, &fence) => carried,
         };
         if carried.is_err() {
-            reply.send_reset(h2::Reason::CANCEL);
             reset(socket);
         }
         Ok(())

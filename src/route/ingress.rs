@@ -36,17 +36,18 @@ pub struct Ingress {
     connections: TaskTracker,
 }
 
-/// Times a copy's first answer.
-struct Stopwatch<'a> {
+/// Times a copy's first answer, and keeps a client's bytes from a holder that has been replaced.
+struct Escort<'a> {
     ingress: &'a Ingress,
     place: (GroupId, NodeId),
     asked: OnceLock<Moment>,
     answered: OnceLock<()>,
 }
 
-impl Observer for Stopwatch<'_> {
-    fn has_read(&self) {
+impl Observer for Escort<'_> {
+    fn may_send(&self) -> bool {
         self.asked.get_or_init(|| self.ingress.agent.now());
+        !self.ingress.board.lock().is_superseded(self.place.0, self.place.1)
     }
 
     fn may_write(&self) -> bool {
@@ -123,13 +124,13 @@ impl Ingress {
         self.change(|board, now| board.admitted(group, node, now));
 
         let (mut client, (asked, answered)) = (call.client, Default::default());
-        let stopwatch = Stopwatch { ingress: &self, place: (group, node), asked, answered };
-        let carried = pump(&mut client, stream, &stopwatch).await;
+        let escort = Escort { ingress: &self, place: (group, node), asked, answered };
+        let carried = pump(&mut client, stream, &escort).await;
         if carried.is_err() {
             reset(client);
         }
         // Many servers end a finished exchange with a reset, so only one that never answered counts as failed.
-        let has_failed = carried == Err(Broken::Stream) && stopwatch.answered.get().is_none();
+        let has_failed = carried == Err(Broken::Stream) && escort.answered.get().is_none();
         self.change(|board, now| board.ended(group, node, has_failed, now));
     }
 }

@@ -1,10 +1,12 @@
 //! Moving one connection's bytes between a socket and a stream of a trunk. It is the same at both ends.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io::ErrorKind;
 use std::mem::MaybeUninit;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -14,6 +16,7 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
 
 use super::protocol::LARGEST_FRAME;
 
@@ -60,31 +63,50 @@ pub enum Broken {
 
 /// What an end does besides moving bytes.
 pub trait Observer {
-    fn has_read(&self) {}
+    /// How long a socket that has said its last is kept while nothing comes for it.
+    const HALF_CLOSED_FOR: Duration = Duration::MAX;
+    /// Asked before anything that was read is passed on.
+    fn may_send(&self) -> bool {
+        true
+    }
     /// Asked before every write to the socket.
     fn may_write(&self) -> bool;
 }
 
 /// Until both directions have ended. Either may end first, as in TCP.
-pub async fn pump(
-    socket: &mut TcpStream,
-    Stream { mut to, mut from, backlog }: Stream,
-    observer: &impl Observer,
-) -> Result<(), Broken> {
-    let (mut reader, mut writer) = socket.split();
-    let (mut up, mut down) =
-        (pin!(send(&mut reader, (&mut to, &backlog), observer)), pin!(receive(&mut from, &mut writer, observer)));
+pub async fn pump(socket: &mut TcpStream, mut stream: Stream, observer: &impl Observer) -> Result<(), Broken> {
+    let carried = carry(socket, &mut stream, observer).await;
+    match carried {
+        Ok(()) => {}
+        // A reset would overtake what the socket said before it broke. Trailers mean the same, and keep their turn.
+        Err(Broken::Socket) => _ = stream.to.send_trailers(http::HeaderMap::new()),
+        Err(_) => stream.to.send_reset(h2::Reason::CANCEL),
+    }
+    carried
+}
+
+async fn carry<O: Observer>(socket: &mut TcpStream, stream: &mut Stream, observer: &O) -> Result<(), Broken> {
+    let (Stream { to, from, backlog }, (mut reader, mut writer)) = (stream, socket.split());
+    let has_written = AtomicBool::new(false);
+    let mut up = pin!(send(&mut reader, (to, backlog), observer));
+    let mut down = pin!(receive(from, &mut writer, &has_written, observer));
     tokio::select! {
         biased;
         received = &mut down => match received {
             Ok(()) => up.await.or_else(unless_stream),
-            Err(Broken::Socket) => tokio::time::timeout(LAST_WORDS_WITHIN, up).await.unwrap_or(Err(Broken::Socket)),
+            Err(Broken::Socket) => timeout(LAST_WORDS_WITHIN, up).await.unwrap_or(Err(Broken::Socket)),
             Err(broken) => Err(broken),
         },
         sent = &mut up => {
             // The other end may have said all that it had to, and then stopped listening.
             sent.or_else(unless_stream)?;
-            down.await
+            loop {
+                match timeout(O::HALF_CLOSED_FOR, &mut down).await {
+                    Ok(received) => return received,
+                    Err(_) if has_written.swap(false, Ordering::Relaxed) => {}
+                    Err(_) => return Err(Broken::Socket),
+                }
+            }
         }
     }
 }
@@ -113,7 +135,9 @@ async fn send(
         if chunk.is_empty() {
             return to.send_data(chunk, true).or(Err(Broken::Stream));
         }
-        observer.has_read();
+        if !observer.may_send() {
+            return Err(Broken::Forbidden);
+        }
         is_bulk = chunk.len() >= LITTLE;
         to.send_data(chunk, false).or(Err(Broken::Stream))?;
         // h2 buffers whatever it is given, so nothing more is read until there is room.
@@ -163,20 +187,71 @@ async fn read_bulk(
     }
 }
 
-async fn receive(from: &mut RecvStream, writer: &mut WriteHalf<'_>, observer: &impl Observer) -> Result<(), Broken> {
-    while let Some(chunk) = from.data().await {
-        let mut chunk = chunk.or(Err(Broken::Stream))?;
+/// What has come while the socket took nothing. In h2, each frame costs hundreds of bytes however little it holds.
+#[derive(Default)]
+struct Arrears {
+    chunks: VecDeque<Bytes>,
+    crumbs: Vec<u8>,
+}
+
+impl Arrears {
+    fn push(&mut self, chunk: Bytes) {
+        if chunk.len() < LITTLE {
+            return self.crumbs.extend_from_slice(&chunk);
+        }
+        let crumbs = self.take_crumbs();
+        self.chunks.extend(crumbs.into_iter().chain([chunk]));
+    }
+
+    fn pop(&mut self) -> Option<Bytes> {
+        self.chunks.pop_front().or_else(|| self.take_crumbs())
+    }
+
+    fn take_crumbs(&mut self) -> Option<Bytes> {
+        (!self.crumbs.is_empty()).then(|| std::mem::take(&mut self.crumbs).into())
+    }
+}
+
+async fn receive(
+    from: &mut RecvStream,
+    writer: &mut WriteHalf<'_>,
+    has_written: &AtomicBool,
+    observer: &impl Observer,
+) -> Result<(), Broken> {
+    let mut arrears = Arrears::default();
+    loop {
+        let next = match arrears.pop() {
+            None => from.data().await.transpose().or(Err(Broken::Stream))?,
+            chunk => chunk,
+        };
+        let Some(mut chunk) = next else { break };
         let length = chunk.len();
         while chunk.has_remaining() {
-            let writing = poll_fn(|context| match observer.may_write() {
-                true => Pin::new(&mut *writer).poll_write(context, &chunk).map_err(|_| Broken::Socket),
-                false => Poll::Ready(Err(Broken::Forbidden)),
+            let writing = poll_fn(|context| {
+                if !observer.may_write() {
+                    return Poll::Ready(Err(Broken::Forbidden));
+                }
+                let written = Pin::new(&mut *writer).poll_write(context, &chunk).map_err(|_| Broken::Socket);
+                // An end or an error is told again when its turn comes.
+                while written.is_pending()
+                    && let Poll::Ready(Some(Ok(more))) = from.poll_data(context)
+                {
+                    arrears.push(more);
+                }
+                written
             });
             let written = writing.await?;
             chunk.advance(written);
+            has_written.store(true, Ordering::Relaxed);
         }
         // Fails only for a stream that has ended.
         _ = from.flow_control().release_capacity(length);
     }
+    if let Ok(Some(_)) = from.trailers().await {
+        return Err(Broken::Stream);
+    }
     writer.shutdown().await.or(Err(Broken::Socket))
 }
+
+#[cfg(test)]
+mod tests;

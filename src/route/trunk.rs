@@ -40,6 +40,7 @@ pub struct Line {
     requests: SendRequest<Bytes>,
     backlog: Backlog,
     lost: CancellationToken,
+    spent: CancellationToken,
 }
 
 #[derive(Clone)]
@@ -77,7 +78,10 @@ impl Line {
 
     pub async fn open(&self, ask: Ask, group: GroupId) -> Result<Stream, Miss> {
         let opening = async {
-            let (response, to) = self.requests.clone().ready().await?.send_request(ask.request(group)?, false)?;
+            let request = ask.request(group)?;
+            let sent = async { self.requests.clone().ready().await?.send_request(request, false) }.await;
+            // One that has used up its stream ids still answers pings.
+            let (response, to) = sent.inspect_err(|_| self.spent.cancel())?;
             anyhow::Ok((response.await?, to))
         };
         let (response, to) = self.lost.run_until_cancelled(opening).await.and_then(Result::ok).ok_or(Miss::Failed)?;
@@ -106,6 +110,7 @@ impl Keeper {
                 requests: connection.requests.clone(),
                 backlog: connection.backlog.clone(),
                 lost: lost.clone(),
+                spent: connection.ended.clone(),
             }));
             connection.ended.run_until_cancelled(connection.heard.until_silent_for(SILENT_AFTER)).await;
             line.send_replace(None);

@@ -219,3 +219,19 @@ fn a_route_changes_without_a_restart_shows_a_taken_port_and_carries_bytes_unchan
     wait_until("the port is closed", || b.send(address, "/").is_err());
     assert_eq!((bed.verdict().runs().len(), a.status().lease.holders[0].token), (1, run.token));
 }
+
+#[test]
+fn a_slow_client_gets_all_that_a_copy_wrote_before_its_planned_stop() {
+    let bed = Bed::process_cluster(&["a", "b", "c"], &[]);
+    let [_, b, c] = bed.hosts();
+    let first = bed.deploy(&bed.process_policy().serving().behind(&["c"]).with("route.drain", "1s"));
+    c.await_holders(&["a"]);
+    // Small buffers at the ingress leave most of the answer in the holder's sockets.
+    c.in_network(|| std::fs::write("/proc/sys/net/ipv4/tcp_wmem", "4096 16384 16384")).unwrap();
+    let (stream, sent, mut heard) = (c.send(c.at(INGRESS_PORT), "/echo").unwrap(), vec![7; 1 << 20], Vec::new());
+    (&stream).write_all(&sent).and_then(|()| stream.shutdown(Shutdown::Write)).unwrap();
+    c.tenure(&["handoff", POLICY, "--to", "b"]).succeeds();
+    expect::successor(&bed, &first, b);
+    (&stream).read_to_end(&mut heard).unwrap();
+    assert!(heard.strip_suffix(b"end") == Some(&sent[..]), "{} bytes came back", heard.len());
+}

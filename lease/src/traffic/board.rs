@@ -151,6 +151,13 @@ impl<C> Board<C> {
         self.tick(now);
     }
 
+    /// Whether another node has since made an offer for its slot. Its established connections may then send no more.
+    pub fn is_superseded(&self, id: GroupId, node: NodeId) -> bool {
+        let Some(line) = self.lines.get(&id) else { return false };
+        let offer = line.targets.get(&node).and_then(|target| target.last_offer);
+        offer.is_some_and(|offer| line.newest.get(&offer.slot).is_some_and(|newest| offer.token < *newest))
+    }
+
     pub fn arrive(&mut self, route: GroupId, client: C, now: Moment) {
         self.arrivals += 1;
         // Those that wait have the first claim on whatever has become free.

@@ -42,6 +42,8 @@ pub struct TargetLoad {
 #[derive(Debug, Default)]
 pub(super) struct Target {
     offer: Option<Offer>,
+    /// It outlasts the offer, as connections do.
+    pub last_offer: Option<Offer>,
     pub connections: u32,
     /// For smooth weighted round robin.
     pub credit: i64,
@@ -71,7 +73,7 @@ impl Target {
         if offer.map(|it| it.token) != self.offer.map(|it| it.token) {
             (self.record, self.credit) = Default::default();
         }
-        self.offer = offer;
+        (self.offer, self.last_offer) = (offer, offer.or(self.last_offer));
     }
 
     fn is_willing(&self) -> bool {

@@ -112,6 +112,24 @@ fn a_lower_token_gets_nothing_once_a_higher_one_has_been_seen() {
 }
 
 #[test]
+fn established_connections_outlast_a_withdrawn_offer_and_not_a_higher_token() {
+    let mut board = board(&Route::default(), &[]);
+    let offer = |slot, token| Some(Offer { slot: Slot(slot), token: Token(token), grade: grade(100) });
+    board.set_offer(WEB, NodeId(0), offer(0, 1), at(0));
+    board.arrive(WEB, 0, at(0));
+    for (node, offer, is_superseded) in [
+        (0, None, false),
+        (1, offer(1, 2), false),
+        (2, offer(0, 3), true),
+        (0, offer(0, 1), true),
+        (0, offer(0, 4), false),
+    ] {
+        board.set_offer(WEB, NodeId(node), offer, at(0));
+        assert_eq!(board.is_superseded(WEB, NodeId(0)), is_superseded, "after {offer:?} from {node}");
+    }
+}
+
+#[test]
 fn a_slow_or_failing_check_lowers_the_grade_and_only_the_workload_makes_it_zero() {
     let (mut grader, passed) = (Grader::default(), Probe::Passed(Report::default()));
     let graded = |grade: Grade| (grade.weight(), grade.limit(1000));
