@@ -114,8 +114,7 @@ fn a_broken_lease_stops_its_command_before_the_next_starts() {
 fn a_command_under_a_lease_cannot_leave_it_for_another() {
     let bed = cluster();
     let (a, tenure) = (bed.host("a"), built_program("tenure"));
-    let nested =
-        Outcome::of(&mut a.run_under(&["outer", "--", tenure.to_str().unwrap(), "run", "inner", "--", "echo", "ran"]));
+    let nested = Outcome::of(a.run_under(&["outer"]).arg(tenure).args(["run", "inner", "--", "echo", "ran"]));
     assert_eq!((nested.code, nested.stdout.as_str()), (Some(125), ""));
     nested.fails_saying(&["already runs under a lease"]);
 }
@@ -126,8 +125,7 @@ fn a_host_whose_watchdog_is_silent_uses_no_window_up() {
     let [a, b, _] = bed.hosts();
     a.signal_watchdog(Signal::STOP);
     wait_until("it counts as silent", || a.tenure(&["doctor"]).stdout.contains("watchdog: it is silent"));
-    let [on_a, on_b] =
-        [a, b].map(|host| Outcome::of(&mut host.run_under(&[KEY, "--once-per=366d", "--", "echo", "ran"])));
+    let [on_a, on_b] = [a, b].map(|host| Outcome::of(host.run_under(&[KEY, "--once-per=366d"]).args(["echo", "ran"])));
     on_a.fails_saying(&["watchdog is silent"]);
     assert_eq!(on_b.succeeds(), "ran\n");
 }

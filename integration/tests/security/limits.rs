@@ -47,7 +47,10 @@ fn requests_over_a_limit_are_refused_and_those_at_it_are_not() {
     expect("p", &policy("p", candidates(65), 0), 422, "64 candidates");
     expect("p", &policy("p", candidates(25_000), 0), 422, "64 candidates");
     assert_eq!(curl.call(&"t".repeat(20_000), "GET", "/v1/nodes", "").0, 431);
-    assert_eq!(curl.call(&token, "GET", "/v1/policies", ""), (200, r#"{"policies":[],"unavailable":[]}"#.into()));
+    assert_eq!(
+        curl.call(&token, "GET", "/v1/policies", ""),
+        (200, r#"{"policies":[],"unavailable":[],"next":null}"#.into())
+    );
 }
 
 #[tokio::test]
