@@ -1,5 +1,6 @@
 //! What an operator can ask of any node, about any policy.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -205,7 +206,15 @@ impl Agent {
     }
 
     pub(super) async fn best_statuses(&self, names: Vec<String>) -> PolicyList {
-        gather(names, |name| async move { self.best_status(&name).await }).await
+        // Waiting for a silent majority once is enough, however many policies miss it.
+        let has_waited = &AtomicBool::new(false);
+        let read = |name: String| async move {
+            if has_waited.load(Ordering::Relaxed) && self.misses_majority(self.find_group(&name, true).await?) {
+                return self.status(&name, true).await;
+            }
+            self.best_status(&name).await.inspect(|status| _ = has_waited.fetch_or(status.stale, Ordering::Relaxed))
+        };
+        gather(names, read).await
     }
 
     pub async fn check_fencing_token(&self, name: &str, token: Token) -> Result<TokenCheck, AdminError> {
