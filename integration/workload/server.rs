@@ -76,7 +76,8 @@ impl Server {
         }
         let body = format!("{} {}", self.node, self.token);
         let length = body.len();
-        let reply = format!("HTTP/1.1 {status}\r\n{headers}Connection: close\r\nContent-Length: {length}\r\n\r\n{body}");
+        let reply =
+            format!("HTTP/1.1 {status}\r\n{headers}Connection: close\r\nContent-Length: {length}\r\n\r\n{body}");
         stream.write_all(reply.as_bytes())
     }
 }
