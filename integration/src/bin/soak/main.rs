@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use futures::{StreamExt, TryStreamExt, stream};
-use tenure_lease::settings::Settings;
+use tenure_lease::settings::{Process, Settings};
 use tenure_lease::{Command, Renewal, Revision, Slot, Timing, Token};
 
 use cluster::{Voter, commit};
@@ -93,7 +93,12 @@ async fn grant(voters: &[Arc<Voter>]) -> Result<Token> {
     let holder = &voters[0].services.me;
     let configure = Command::Configure {
         base: Revision::default(),
-        settings: Box::new(Settings { candidates: vec![holder.name.clone()], ..Settings::named("soak") }),
+        settings: Box::new(Settings {
+            candidates: vec![holder.name.clone()],
+            // A policy that runs nothing has no slot.
+            process: Some(Process::default()),
+            ..Settings::named("soak")
+        }),
         candidates: vec![holder.clone()],
         token_floor: Token::default(),
         actor: "soak".into(),
