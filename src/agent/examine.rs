@@ -9,6 +9,7 @@ use tenure_lease::{GroupId, NodeId};
 use tokio::time::timeout;
 
 use super::Agent;
+use crate::catalog::Generation;
 use crate::diagnosis::{self, Checkup, Cluster, HostFacts, PeerFacts};
 use crate::peer::{Reply, Request};
 
@@ -18,6 +19,7 @@ const CHECKUP_WITHIN: Duration = Duration::from_secs(3);
 #[async_trait]
 pub trait Examiner: Send + Sync {
     async fn examine(&self) -> HostFacts;
+    fn newest_signing_key(&self) -> Option<Generation>;
 }
 
 impl Agent {

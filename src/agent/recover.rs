@@ -23,7 +23,7 @@ use super::question::{Query, pick};
 use super::route::LONGEST_QUESTION;
 use super::salvage::{Salvage, Salvaged, TURN_LASTS};
 use super::{AdminError, Agent, PolicyGroup, Question};
-use crate::catalog::{self, Catalog, Done, PolicyRecord, Recovery};
+use crate::catalog::{self, Catalog, Done, Generation, PolicyRecord, Recovery};
 use crate::group::{Instance, Remains};
 use crate::peer::{Reply, Request};
 
@@ -53,7 +53,7 @@ impl Agent {
         let (own, _) = self.catalog.salvage().await.map_err(refused)?;
         let lost = self.resolve_lost(&own, &request.lost)?;
         let survivors = others(&own, &lost);
-        let replicas = self.survey_all(&survivors, &lost, &request).await?;
+        let (replicas, signer) = self.survey_all(&survivors, &lost, &request).await?;
 
         let (source, newest) = replicas[&GroupId::CATALOG].last().expect("this node has one");
         let Salvaged::Catalog(catalog) = self.fetch(source, Salvage::Catalog).await? else {
@@ -61,7 +61,7 @@ impl Agent {
         };
         let survives = |id| survivors.iter().any(|node| node.id == id);
         let is_catalog_lost = !newest.has_majority(survives);
-        self.require_able_survivors(&catalog, &survivors, &lost)?;
+        require_able_survivors(&catalog, &survivors, &lost, signer)?;
         let casualties = self.casualties(&catalog, &replicas, &survivors).await?;
         if !is_catalog_lost && casualties.is_empty() && lost.keys().all(|id| catalog.nodes().contains_key(id)) {
             return Err(refused(
@@ -155,14 +155,14 @@ impl Agent {
         answer.map_err(|why| refused(format_args!("on {node}, {why}")))
     }
 
-    /// In the order of their ids, so that of two recoveries one gets every turn.
+    /// In the order of their ids, so that of two recoveries one gets every turn. Also finds their newest CA key.
     async fn survey_all(
         &self,
         survivors: &[NodeRef],
         lost: &BTreeMap<NodeId, String>,
         request: &RecoveryRequest,
-    ) -> Result<Replicas, AdminError> {
-        let mut replicas = Replicas::new();
+    ) -> Result<(Replicas, Option<Generation>), AdminError> {
+        let (mut replicas, mut signer) = (Replicas::new(), None);
         let off_for = request.off_for.map_or(Duration::ZERO, |span| span.0).max(SILENT_FOR_AT_LEAST);
         for node in survivors {
             let asked = Salvage::Survey { lost: lost.keys().copied().collect(), takes_turn: request.they_are_off };
@@ -172,29 +172,11 @@ impl Agent {
             if let Some((id, ago)) = survey.heard.iter().find(|(_, ago)| *ago < off_for) {
                 return Err(refused(format_args!("node {} answered {node} only {} s ago", lost[id], ago.as_secs())));
             }
+            signer = signer.max(survey.signer);
             survey.replicas.into_iter().for_each(|it| replicas.entry(it.group).or_default().push((node.clone(), it)));
         }
         replicas.values_mut().for_each(|replicas| replicas.sort_by_key(|(_, remains)| remains.last));
-        Ok(replicas)
-    }
-
-    /// By the newest catalog, which this node's own may lag behind.
-    fn require_able_survivors(
-        &self,
-        catalog: &Catalog,
-        asked: &[NodeRef],
-        lost: &BTreeMap<NodeId, String>,
-    ) -> Result<(), AdminError> {
-        if others(catalog, lost) != asked {
-            return Err(refused("this node's list of the nodes is out of date; run this on another survivor"));
-        }
-        let generation = catalog.trust().map_or(0, |trust| trust.oldest().generation);
-        if !asked.iter().any(|node| catalog.nodes()[&node.id].signer >= Some(generation)) {
-            return Err(refused(
-                "no survivor has the CA's key, so no node could ever join; use `tenure restore` with a backup",
-            ));
-        }
-        Ok(())
+        Ok((replicas, signer))
     }
 
     async fn casualties(
@@ -320,4 +302,23 @@ impl Agent {
 fn others(catalog: &Catalog, lost: &BTreeMap<NodeId, String>) -> Vec<NodeRef> {
     let others = catalog.nodes().iter().filter(|(id, _)| !lost.contains_key(id));
     others.map(|(&id, node)| NodeRef { id, name: node.name.clone() }).collect()
+}
+
+/// By the newest catalog, which this node's own may lag behind.
+fn require_able_survivors(
+    catalog: &Catalog,
+    asked: &[NodeRef],
+    lost: &BTreeMap<NodeId, String>,
+    signer: Option<Generation>,
+) -> Result<(), AdminError> {
+    if others(catalog, lost) != asked {
+        return Err(refused("this node's list of the nodes is out of date; run this on another survivor"));
+    }
+    let generation = catalog.trust().map_or(0, |trust| trust.oldest().generation);
+    if signer < Some(generation) {
+        return Err(refused(
+            "no survivor has the CA's key, so no node could ever join; use `tenure restore` with a backup",
+        ));
+    }
+    Ok(())
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tenure_lease::{GroupId, Moment, NodeId, Seed, WallTime};
 
 use super::Agent;
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Generation};
 use crate::group::Remains;
 
 /// For so long after it has given one node its survey, a survivor gives no other node one. Two recoveries at once
@@ -41,6 +41,8 @@ pub struct Survey {
     pub replicas: Vec<Remains>,
     /// Those of the lost nodes that this run of the agent has heard, and how long ago.
     pub heard: Vec<(NodeId, Duration)>,
+    /// Of the newest CA key that it has. The majority may have gone before the catalog heard of it.
+    pub signer: Option<Generation>,
 }
 
 impl Agent {
@@ -72,15 +74,17 @@ impl Agent {
 
     /// Goes by the store, for a replica that has yet to start counts too.
     async fn survey(&self, lost: &[NodeId]) -> std::io::Result<Survey> {
+        let starting = || std::io::Error::other("its agent is still starting; try again");
+        let signer = self.examiner.get().ok_or_else(starting)?.newest_signing_key();
         let mut replicas = vec![self.catalog.started().await.remains().await?];
         for group in self.node.store.groups().await?.into_iter().map(GroupId).filter(|it| *it != GroupId::CATALOG) {
             match self.policy(group) {
                 Some(policy) => replicas.push(policy.started().await.remains().await?),
                 None if self.read_catalog(|catalog| catalog.is_dropped(group)) => {}
-                None => return Err(std::io::Error::other("its agent is still starting; try again")),
+                None => return Err(starting()),
             }
         }
         let heard = lost.iter().filter_map(|&node| Some((node, self.node.presence.last_heard(node)?))).collect();
-        Ok(Survey { replicas, heard })
+        Ok(Survey { replicas, heard, signer })
     }
 }

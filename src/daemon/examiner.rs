@@ -11,6 +11,7 @@ use tenure_lease::settings::RuntimeKind;
 use super::credentials::Credentials;
 use super::data_dir::{DataDir, Identity, open_stopped};
 use crate::agent::Examiner;
+use crate::catalog::Generation;
 use crate::diagnosis::{HostFacts, bad, of_host};
 use crate::runtime::HostOptions;
 
@@ -25,6 +26,10 @@ pub(super) struct HostExaminer {
 impl Examiner for HostExaminer {
     async fn examine(&self) -> HostFacts {
         facts(&self.data_dir, &self.credentials.identity(), &self.kinds, &self.options).await
+    }
+
+    fn newest_signing_key(&self) -> Option<Generation> {
+        self.credentials.identity().newest_signing_key()
     }
 }
 

@@ -35,7 +35,7 @@ impl Identity {
             || self.certificate.generation != self.trust.current.generation
     }
 
-    fn newest_signing_key(&self) -> Option<Generation> {
+    pub(super) fn newest_signing_key(&self) -> Option<Generation> {
         let held = self.trust.authorities().find(|authority| self.signing_keys.signer(authority).is_some());
         held.map(|authority| authority.generation)
     }

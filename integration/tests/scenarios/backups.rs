@@ -10,6 +10,15 @@ use tenure_lease::{Timing, WallTime};
 
 use crate::expect::{self, SHORT_TTL};
 
+/// No recovery is possible before a survivor has the CA's key. The catalog need not have heard of that.
+fn cluster(names: &[&str], options: &[&str]) -> Bed {
+    let bed = Bed::process_cluster(names, options);
+    for name in &names[1..] {
+        wait_until("it has the CA's key", || bed.host(name).logged().contains("now has the CA's key"));
+    }
+    bed
+}
+
 fn recover(host: &Host, lost: &str, options: &[&str]) -> Outcome {
     host.tenure(&[&["recover", "--lost", lost], options].concat())
 }
@@ -34,7 +43,7 @@ fn join_afresh(host: &Host, through: &Host) {
 /// It takes five minutes, for nothing but the operator's word may shorten the wait.
 #[test]
 fn two_of_three_voters_are_lost_and_the_longest_lease_is_waited_out() {
-    let bed = Bed::process_cluster(&["a", "b", "c"], &["--restart-grace=5m"]);
+    let bed = cluster(&["a", "b", "c"], &["--restart-grace=5m"]);
     let [a, b, c] = bed.hosts();
     let old = bed.deploy(&bed.process_policy().ttl(SHORT_TTL));
     let history = c.events();
@@ -85,7 +94,7 @@ fn two_of_three_voters_are_lost_and_the_longest_lease_is_waited_out() {
 
 #[test]
 fn several_survivors_recover_only_what_is_lost_and_from_the_newest_replica() {
-    let bed = Bed::process_cluster(&["a", "b", "c", "d", "e"], &[]);
+    let bed = cluster(&["a", "b", "c", "d", "e"], &[]);
     let [a, b, c, d, e] = bed.hosts();
     wait_until("all five vote in the catalog", || a.nodes().iter().all(|node| node.catalog_voter));
     let policy = bed.process_policy().candidates(&["a", "b", "c", "d", "e"]).ttl(SHORT_TTL);
@@ -130,7 +139,7 @@ fn several_survivors_recover_only_what_is_lost_and_from_the_newest_replica() {
 
 #[test]
 fn a_backup_is_restored_twice_and_tokens_rise_each_time() {
-    let bed = Bed::process_cluster(&["a", "b", "c"], &[]);
+    let bed = cluster(&["a", "b", "c"], &[]);
     let [a, b, c] = bed.hosts();
     let first = bed.deploy(&bed.process_policy().ttl(SHORT_TTL).env("PASSWORD", "hunter2"));
     let token = a.tenure(&["token", "create", "--role=read"]).succeeds();
@@ -194,7 +203,7 @@ fn a_backup_is_restored_twice_and_tokens_rise_each_time() {
 
 #[test]
 fn voters_that_were_replaced_too_soon_are_recovered_from_with_the_whole_wait() {
-    let bed = Bed::process_cluster(&["a", "b", "c", "d", "e"], &[]);
+    let bed = cluster(&["a", "b", "c", "d", "e"], &[]);
     let [a, b, c, _, _] = bed.hosts();
     wait_until("all five vote in the catalog", || a.nodes().iter().all(|node| node.catalog_voter));
     bed.deploy(&bed.process_policy().ttl(SHORT_TTL));
