@@ -3,9 +3,13 @@
 //! Opening a database rewrites parts of it, so a version kept inside would be read too late to leave a newer
 //! store untouched. The version is a line of text in a file of its own, read before anything else is.
 
+mod format;
+
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+
+pub use format::Format;
 
 /// The format that this release reads and writes.
 pub const CURRENT: u32 = 1;

@@ -6,6 +6,7 @@ use anyhow::Context;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use tenure_lease::{GroupId, Incarnation, NodeId, NodeRef, PolicyState, Proposal, Seed, Timing};
+use tenure_migrations::Format;
 use tenure_raft_store::Store;
 use tokio::time::timeout;
 
@@ -27,17 +28,21 @@ impl Network for Alone {
     fn dial(&self, _: NodeId, _: &str) {}
 }
 
-/// Makes a group whose only voter is this node, and commits one command in it.
+/// Makes a group whose only voter is this node, and commits these commands in it.
 async fn found<S: State>(
     node: &Arc<Services>,
     id: GroupId,
-    command: Command,
+    commands: Vec<Command>,
     is_done: impl Fn(&S) -> bool,
 ) -> anyhow::Result<()> {
     let group = Group::<S>::new(node, id, Timing::DEFAULT);
     let propose = |instance: Instance| {
-        let command = command.clone();
-        async move { _ = instance.propose(command).await }
+        let commands = commands.clone();
+        async move {
+            for command in commands {
+                instance.propose(command).await;
+            }
+        }
     };
     let done = group.state.until(|state| is_done(state).then_some(()));
     tokio::select! {
@@ -51,8 +56,11 @@ async fn found<S: State>(
 pub async fn found_cluster(clock: Arc<dyn Clock>, store: Store, founder: Applicant) -> anyhow::Result<NodeRef> {
     let me = NodeRef { id: NodeId::default().next(), name: founder.name.clone() };
     let node = Services::new(me.clone(), clock, Arc::new(Alone), store, Incarnation::default());
-    let command = catalog::Command::Found(founder).into();
-    found(&node, GroupId::CATALOG, command, |catalog: &Catalog| catalog.has_seen(me.id)).await?;
+    let format = Format::NEWEST;
+    let mut commands = vec![catalog::Command::Found(founder).into()];
+    commands.extend((format > Format::FIRST).then(|| catalog::Command::Finalize { format }.into()));
+    let is_done = |catalog: &Catalog| catalog.has_seen(me.id) && catalog.format() == format;
+    found(&node, GroupId::CATALOG, commands, is_done).await?;
     Ok(me)
 }
 
@@ -80,10 +88,10 @@ pub async fn restore_cluster(
         let (token_floor, actor) = (recovery.token_floor, format!("a restore on {me}"));
         let command =
             tenure_lease::Command::Restore { seed: Box::new(seed), former, token_floor, lost: lost.clone(), actor };
-        groups.push(found(&node, group, Proposal::new(recovery.at, command).into(), PolicyState::is_embargoed));
+        groups.push(found(&node, group, vec![Proposal::new(recovery.at, command).into()], PolicyState::is_embargoed));
     }
     futures::stream::iter(groups).buffer_unordered(GROUPS_AT_ONCE).try_collect::<()>().await?;
     let command = catalog::Command::Restore(Box::new(catalog)).into();
-    found(&node, GroupId::CATALOG, command, |catalog: &Catalog| catalog.has_seen(id)).await?;
+    found(&node, GroupId::CATALOG, vec![command], |catalog: &Catalog| catalog.has_seen(id)).await?;
     Ok(me)
 }

@@ -32,6 +32,7 @@ mod standby;
 mod tenure;
 mod tokens;
 mod traffic;
+mod upgrade;
 mod view;
 mod voters;
 mod watches;

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use tenure_client::types::TokenInfo;
 use tenure_lease::audit::AuditLog;
 use tenure_lease::{GroupId, NodeId, Token, WallTime};
+use tenure_migrations::Format;
 
 use super::{Catalog, Drainer, Edition, Generation, PolicyRecord, Published, Recovery, Trust};
 
@@ -87,6 +88,8 @@ pub enum Command {
     /// The first entry of a cluster that is made from a backup.
     #[display("the cluster is restored")]
     Restore(Box<Catalog>),
+    #[display("the cluster is in format {format}")]
+    Finalize { format: Format },
 }
 
 impl Command {

@@ -17,6 +17,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tenure_lease::{GroupId, NodeId, NodeRef, Token, WallTime};
+use tenure_migrations::Format;
 
 pub use api_tokens::ApiTokens;
 pub use command::{Applicant, Command, Done, Fingerprint, Outcome, Refusal};
@@ -47,6 +48,8 @@ pub struct Catalog {
     deleted: Deleted,
     #[serde(default)]
     aftermath: recovery::Aftermath,
+    #[serde(default)]
+    format: Format,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -162,6 +165,10 @@ impl Catalog {
         self.token_floor
     }
 
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
     pub fn apply(&mut self, command: &Command) -> Outcome {
         match command {
             Command::Found(founder) if self.nodes.is_empty() => Ok(Done::Admitted(self.add(founder, Some(0)).id)),
@@ -223,6 +230,10 @@ impl Catalog {
             Command::Succeed { group } => self.succeed(*group).map(|()| Done::Recorded),
             Command::Reopen { attempt } => {
                 self.reopen(*attempt);
+                Ok(Done::Recorded)
+            }
+            Command::Finalize { format } => {
+                self.format = self.format.max(*format);
                 Ok(Done::Recorded)
             }
             Command::Restore(catalog) if *self == Self::default() => {
