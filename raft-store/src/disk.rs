@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tenure_migrations::Format;
 
 pub type Key = Vec<u8>;
 pub type Pair = (Key, Vec<u8>);
@@ -49,6 +50,16 @@ pub trait Disk: Send + Sync + 'static {
 
     /// The last pair in `keys`.
     async fn last(&self, keys: Range<Key>) -> io::Result<Option<Pair>>;
+
+    /// As far as it is durable. A disk that ends with its process was never in any but the newest.
+    fn format(&self) -> Format {
+        Format::NEWEST
+    }
+
+    /// Takes its place among the writes: the disk is in `format` after the earlier ones, and before any later one.
+    fn migrate(&self, format: Format) {
+        assert!(format <= self.format(), "this disk has no format {format}");
+    }
 }
 
 /// A `take_while` test that passes the first size, and more until they add up to `max_bytes`.

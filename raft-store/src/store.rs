@@ -7,6 +7,8 @@ use std::time::Duration;
 use openraft::RaftTypeConfig;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tenure_migrations::Format;
+use tokio::sync::watch;
 
 use crate::codec::encode;
 use crate::disk::{Disk, Op};
@@ -18,11 +20,39 @@ use crate::queue::Queue;
 #[derive(Clone)]
 pub struct Store {
     queue: Arc<Queue>,
+    format: watch::Sender<Format>,
 }
 
 impl Store {
     pub fn new(disk: Arc<dyn Disk>) -> Self {
-        Self { queue: Arc::new(Queue::new(disk)) }
+        Self { format: watch::Sender::new(disk.format()), queue: Arc::new(Queue::new(disk)) }
+    }
+
+    /// What may be written from now on.
+    pub fn format(&self) -> Format {
+        *self.format.borrow()
+    }
+
+    /// Behind `format` until the migration is over.
+    pub fn durable_format(&self) -> Format {
+        self.queue.disk.format()
+    }
+
+    /// Never waits. No write that is made afterwards reaches the disk before the migration has.
+    pub fn raise_format(&self, to: Format) {
+        if to <= self.format() {
+            return;
+        }
+        self.format.send_if_modified(|format| {
+            // Queued under the lock, or another thread could see the new format and get its write in first.
+            self.queue.disk.migrate(to);
+            std::mem::replace(format, to.max(*format)) < to
+        });
+    }
+
+    pub async fn until_format_above(&self, old: Format) -> Format {
+        _ = self.format.subscribe().wait_for(|format| *format > old).await;
+        self.format()
     }
 
     /// Loads `group`, empty if it is new, and restores its snapshot into `machine`, which is in its initial state.

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::{Mutex, RwLock};
 use rocksdb::{DB, ErrorKind, WriteBatch, WriteOptions};
+use tenure_migrations::{Format, Runner};
 
 use super::OpenError;
 use super::ledger::Ledger;
@@ -24,6 +25,10 @@ pub struct Database {
     dir: PathBuf,
     /// Read-only while it cannot be reopened for writing. `None` once closed.
     db: RwLock<Option<DB>>,
+    /// Keeps readers waiting while a migration has `db` closed.
+    rewriting: RwLock<()>,
+    runner: Runner,
+    format: Mutex<Format>,
     ledger: Mutex<Ledger>,
     /// The ledger's count, to be read while a write has the ledger.
     pub batches: AtomicU64,
@@ -31,43 +36,52 @@ pub struct Database {
 }
 
 impl Database {
-    pub fn create(dir: &Path) -> Result<Self, OpenError> {
+    pub fn create(dir: &Path, format: Format) -> Result<Self, OpenError> {
         let refuse = |cause| refusal(dir, cause);
         DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(refuse)?;
         let lock = DirLock::take(dir)?;
         if fs::read_dir(dir).map_err(refuse)?.next().is_some() {
             return Err(OpenError::NotEmpty(dir.into()));
         }
-        let database = Self::closed(dir, Ledger::create(dir).map_err(refuse)?, lock);
+        let database = Self::closed(dir, (Runner::OF_THIS_RELEASE, format), Ledger::create(dir).map_err(refuse)?, lock);
         database.fill().map_err(refuse)?;
         Ok(database)
     }
 
-    pub fn open(dir: &Path) -> Result<Self, OpenError> {
+    pub fn open(dir: &Path, runner: Runner) -> Result<Self, OpenError> {
         let refuse = |cause| refusal(dir, cause);
         let lock = DirLock::take(dir)?;
-        tenure_migrations::check(dir)?;
-        let database = Self::closed(dir, Ledger::open(dir, true).map_err(refuse)?, lock);
+        let format = runner.settle(dir)?;
+        let database = Self::closed(dir, (runner, format), Ledger::open(dir, true).map_err(refuse)?, lock);
         database.open_audited(verify_checksums).map_err(refuse)?;
-        database.batches.store(database.ledger.lock().last_batch(), Ordering::Release);
         Ok(database)
     }
 
     pub fn open_read_only(dir: &Path) -> Result<(Self, Option<String>), OpenError> {
         let refuse = |cause| refusal(dir, cause);
         let lock = DirLock::take(dir)?;
-        tenure_migrations::check(dir)?;
+        let format = Runner::OF_THIS_RELEASE.check(dir)?;
         let mut ledger = Ledger::open(dir, false).map_err(refuse)?;
         let db = options().and_then(|options| DB::open_for_read_only(&options, dir.join(ROCKSDB_DIR), false));
         let db = db.map_err(io_error).map_err(refuse)?;
         let damage = ledger.audit(&db).err().map(|cause| cause.to_string());
-        let database = Self::closed(dir, ledger, lock);
+        let database = Self::closed(dir, (Runner::OF_THIS_RELEASE, format), ledger, lock);
         database.replace(Some(db));
         Ok((database, damage))
     }
 
-    fn closed(dir: &Path, ledger: Ledger, lock: DirLock) -> Self {
-        Self { dir: dir.into(), db: RwLock::new(None), ledger: Mutex::new(ledger), batches: AtomicU64::new(0), lock }
+    fn closed(dir: &Path, (runner, format): (Runner, Format), ledger: Ledger, lock: DirLock) -> Self {
+        let (db, rewriting, batches) = Default::default();
+        Self {
+            dir: dir.into(),
+            db,
+            rewriting,
+            runner,
+            format: Mutex::new(format),
+            ledger: Mutex::new(ledger),
+            batches,
+            lock,
+        }
     }
 
     fn fill(&self) -> io::Result<()> {
@@ -76,12 +90,36 @@ impl Database {
         let mut options = options().map_err(io_error)?;
         options.create_if_missing(true);
         self.replace(Some(DB::open(&options, path).map_err(io_error)?));
-        tenure_migrations::stamp(&self.dir)?;
+        self.runner.stamp_new(&self.dir, self.format())?;
         File::open(self.dir.join(".."))?.sync_all()
     }
 
     pub fn dir(&self) -> &Path {
         &self.dir
+    }
+
+    pub fn format(&self) -> Format {
+        *self.format.lock()
+    }
+
+    /// After an error, call it again before anything else. The database is closed only for steps that rewrite it.
+    pub fn migrate(&self, to: Format) -> io::Result<()> {
+        let from = self.format();
+        if to <= from {
+            return Ok(());
+        }
+        if self.runner.rewrites(from, to) {
+            let _rewriting = self.rewriting.write();
+            self.replace(None);
+            self.runner.run(&self.dir, to)?;
+            *self.ledger.lock() = Ledger::open(&self.dir, true)?;
+            self.open_audited(verify_checksums)?;
+        } else {
+            self.runner.run(&self.dir, to)?;
+        }
+        *self.format.lock() = to;
+        tracing::info!(dir = %self.dir.display(), %from, %to, "the store has a new format");
+        Ok(())
     }
 
     /// After a failed write, neither RocksDB nor the kernel can be trusted to have what they were given. Opening
@@ -104,6 +142,7 @@ impl Database {
         let writable = DB::open(&options, &path).map_err(io_error)?;
         ledger.audit(&writable)?;
         self.replace(Some(writable));
+        self.batches.store(ledger.last_batch(), Ordering::Release);
         Ok(())
     }
 
@@ -114,6 +153,7 @@ impl Database {
     }
 
     pub fn read<T>(&self, read: impl FnOnce(&DB) -> Result<T, rocksdb::Error>) -> io::Result<T> {
+        let _not_rewriting = self.rewriting.read();
         self.with_db(read).map_err(|cause| {
             io::Error::new(cause.kind(), format!("cannot read the store in {}: {cause}", self.dir.display()))
         })

@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
 use rocksdb::{DB, DBIterator, IteratorMode, ReadOptions};
-use tenure_migrations::FormatError;
+use tenure_migrations::{Format, FormatError, Runner};
 
 use crate::disk::{Disk, Done, Key, Op, Pair, budget};
 use database::Database;
@@ -45,12 +45,21 @@ pub struct RocksDisk {
 impl RocksDisk {
     /// Makes a store in `dir`, which must be empty or absent.
     pub fn create(dir: &Path) -> Result<Self, OpenError> {
-        Self::start(Database::create(dir)?)
+        Self::create_in_format(dir, Format::NEWEST)
     }
 
-    /// Opens the store in `dir`, once it has proved whole. One that is refused is left untouched.
+    pub fn create_in_format(dir: &Path, format: Format) -> Result<Self, OpenError> {
+        Self::start(Database::create(dir, format)?)
+    }
+
+    /// Opens the store in `dir`, once it has proved whole. It keeps its format. One that is refused is left untouched.
     pub fn open(dir: &Path) -> Result<Self, OpenError> {
-        Self::start(Database::open(dir)?)
+        Self::open_with(dir, Runner::OF_THIS_RELEASE)
+    }
+
+    /// Like `open`, for a release with other formats.
+    pub fn open_with(dir: &Path, runner: Runner) -> Result<Self, OpenError> {
+        Self::start(Database::open(dir, runner)?)
     }
 
     /// Changes no file, and drops every write. Also returns what `open` would refuse the store for, if anything.
@@ -100,6 +109,16 @@ impl Disk for RocksDisk {
     fn write_lazily(&self, ops: Vec<Op>) {
         if let Some(writer) = &self.writer {
             writer.submit(ops, None);
+        }
+    }
+
+    fn format(&self) -> Format {
+        self.database.format()
+    }
+
+    fn migrate(&self, format: Format) {
+        if let Some(writer) = &self.writer {
+            writer.migrate(format);
         }
     }
 

@@ -9,6 +9,7 @@ use std::time::Duration;
 use std::{io, thread};
 
 use parking_lot::{Condvar, Mutex};
+use tenure_migrations::Format;
 
 use super::database::Database;
 use crate::disk::{Done, Op, budget};
@@ -24,6 +25,8 @@ struct Write {
     ops: Vec<Op>,
     /// `None` for a lazy write.
     done: Option<Done>,
+    /// To migrate to. Such a write begins a batch.
+    format: Option<Format>,
 }
 
 #[derive(Default)]
@@ -51,10 +54,18 @@ impl Writer {
     }
 
     pub fn submit(&self, ops: Vec<Op>, done: Option<Done>) {
+        self.push(Write { ops, done, format: None });
+    }
+
+    pub fn migrate(&self, format: Format) {
+        self.push(Write { ops: Vec::new(), done: Some(Box::new(|| ())), format: Some(format) });
+    }
+
+    fn push(&self, write: Write) {
         let mut state = self.0.state.lock();
-        let wake = done.is_some() && !state.urgent;
+        let wake = write.done.is_some() && !state.urgent;
         state.urgent |= wake;
-        state.writes.push_back(Write { ops, done });
+        state.writes.push_back(write);
         drop(state);
         if wake {
             self.0.changed.notify_all();
@@ -77,11 +88,15 @@ impl Shared {
     fn run(&self, database: &Database) {
         let dir = database.dir().display();
         while let Some(writes) = self.next_batch() {
+            let format = writes.first().and_then(|write| write.format);
             let (ops, dones): (Vec<_>, Vec<_>) = writes.into_iter().map(|write| (write.ops, write.done)).unzip();
             let ops: Vec<Op> = ops.into_iter().flatten().collect();
-            if !ops.is_empty()
-                && let Err(error) = self.commit_until_closing(database, &ops)
-            {
+            let migrate = || format.map_or(Ok(()), |format| database.migrate(format));
+            let commit = || if ops.is_empty() { Ok(()) } else { database.commit(&ops) };
+            let written = self
+                .until_closing(database, migrate, migrate)
+                .and_then(|()| self.until_closing(database, commit, || database.reopen().and_then(|()| commit())));
+            if let Err(error) = written {
                 tracing::error!(%dir, %error, "closing the store without its last writes, which were never acknowledged");
                 break;
             }
@@ -102,7 +117,10 @@ impl Shared {
             return None;
         }
         let mut fits = budget(BATCH_BYTES);
-        let count = state.writes.iter().take_while(|write| fits(write.ops.iter().map(Op::weight).sum())).count();
+        let joins = |&(place, write): &(usize, &Write)| {
+            fits(write.ops.iter().map(Op::weight).sum()) && (place == 0 || write.format.is_none())
+        };
+        let count = state.writes.iter().enumerate().take_while(joins).count();
         state.urgent = count < state.writes.len();
         let batch = state.writes.drain(..count).collect();
         if !state.urgent {
@@ -113,15 +131,20 @@ impl Shared {
     }
 
     /// A failed attempt may have been written after all. That is harmless: doing the same ops again changes nothing.
-    fn commit_until_closing(&self, database: &Database, ops: &[Op]) -> io::Result<()> {
-        let Err(mut error) = database.commit(ops) else { return Ok(()) };
+    fn until_closing(
+        &self,
+        database: &Database,
+        attempt: impl Fn() -> io::Result<()>,
+        retry: impl Fn() -> io::Result<()>,
+    ) -> io::Result<()> {
+        let Err(mut error) = attempt() else { return Ok(()) };
         let dir = database.dir().display();
         let mut pause = FIRST_RETRY;
         loop {
             tracing::error!(%dir, %error, "cannot write to the store; all writes wait until its disk has space and works");
             let closing =
                 !self.changed.wait_while_for(&mut self.state.lock(), |state| !state.closing, pause).timed_out();
-            match database.reopen().and_then(|()| database.commit(ops)) {
+            match retry() {
                 Ok(()) => break,
                 Err(again) if closing => return Err(again),
                 Err(again) => error = again,

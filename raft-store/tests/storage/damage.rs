@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
-use tenure_migrations::FormatError;
+use tenure_migrations::{Format, FormatError};
 use tenure_raft_store::{OpenError, RocksDisk};
 
 use crate::fixture::{Group, create, entries, files, reopen};
@@ -124,8 +124,8 @@ async fn a_torn_write_that_was_never_acknowledged_is_dropped() {
 async fn another_format_is_refused() {
     let dir = written().await;
     let format = file(dir.path(), "FORMAT");
-    fs::write(&format, "tenure store format 2\n").unwrap();
-    assert!(matches!(refusal(dir.path()), OpenError::Format(FormatError::Newer { found: 2, .. })));
+    fs::write(&format, "tenure store format 99\n").unwrap();
+    assert!(matches!(refusal(dir.path()), OpenError::Format(FormatError::Newer { found: Format(99), .. })));
     fs::remove_file(format).unwrap();
     assert!(matches!(refusal(dir.path()), OpenError::Format(FormatError::Missing(_))));
 }

@@ -4,6 +4,7 @@ mod codec;
 mod damage;
 mod endurance;
 mod fixture;
+mod formats;
 mod groups;
 mod model;
 mod openraft_suites;
