@@ -11,7 +11,7 @@ AS_ROOT := --config 'target."cfg(unix)".runner = ["$(CURDIR)/scripts/run-as-root
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 DIST := $(CARGO) build --locked --workspace --profile dist --bin tenure --bin tenure-watchdog
 
-.PHONY: build dist install demo test lint bench scale soak simulate mutants deps test-deps
+.PHONY: build dist install demo test test-upgrade lint bench scale soak simulate mutants deps test-deps
 
 build: deps
 	$(CARGO) build --locked --workspace
@@ -29,6 +29,11 @@ demo: build
 # `make test ONLY=fencing` runs the tests with that in their name.
 test: build test-deps
 	$(CARGO) $(AS_ROOT) test --locked --workspace --no-fail-fast $(ONLY)
+
+# `make test-upgrade FROM=/path/to/tenure` upgrades from a build of the previous release, and goes back to it.
+test-upgrade: build test-deps
+	$(if $(wildcard $(FROM)),,$(error give FROM, the previous release's tenure with its tenure-watchdog beside it))
+	TENURE_PREVIOUS_BUILD=$(abspath $(FROM)) $(CARGO) $(AS_ROOT) test --locked --workspace --test scenarios formats::
 
 lint: deps
 	scripts/install lint

@@ -291,6 +291,15 @@ impl Client {
         self.fetch(self.request(Method::GET, &["nodes"])).await
     }
 
+    pub async fn cluster_format(&self) -> Result<types::ClusterFormat, Error> {
+        self.fetch(self.request(Method::GET, &["upgrade"])).await
+    }
+
+    /// No node can go back to the previous release afterwards.
+    pub async fn finalize_upgrade(&self) -> Result<types::ClusterFormat, Error> {
+        self.fetch(self.request(Method::POST, &["upgrade", "finalize"])).await
+    }
+
     /// Returns once the node is excluded. Its slots then move.
     pub async fn drain(&self, name: &str, remark: &Remark) -> Result<(), Error> {
         self.send(self.request(Method::POST, &["nodes", name, "drain"]).json(remark)).await.map(drop)

@@ -92,6 +92,7 @@ impl Agent {
             now: self.node.presence.wall(),
             has_quorum,
             nodes: self.nodes(),
+            format: self.cluster_format(),
             key_holders,
             checkups,
             policies,

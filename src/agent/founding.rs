@@ -53,10 +53,11 @@ async fn found<S: State>(
     group.stop().await
 }
 
+/// In the format of `store`.
 pub async fn found_cluster(clock: Arc<dyn Clock>, store: Store, founder: Applicant) -> anyhow::Result<NodeRef> {
     let me = NodeRef { id: NodeId::default().next(), name: founder.name.clone() };
+    let format = store.format();
     let node = Services::new(me.clone(), clock, Arc::new(Alone), store, Incarnation::default());
-    let format = Format::NEWEST;
     let mut commands = vec![catalog::Command::Found(founder).into()];
     commands.extend((format > Format::FIRST).then(|| catalog::Command::Finalize { format }.into()));
     let is_done = |catalog: &Catalog| catalog.has_seen(me.id) && catalog.format() == format;

@@ -17,6 +17,7 @@ impl Agent {
         tokio::join!(
             keep_members(&instance, news, wanted),
             instance.place_leadership(|| None),
+            self.record_format(&instance),
             self.wait_recoveries_out(&instance)
         );
     }

@@ -38,6 +38,7 @@ mod voters;
 mod watches;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -115,6 +116,8 @@ pub struct Agent {
     /// Knows of the real host. A simulated one has none.
     pub examiner: OnceLock<Box<dyn Examiner>>,
     recovering: salvage::Turn,
+    /// A peer is in a format that this release does not know.
+    is_too_old: AtomicBool,
 }
 
 impl Agent {
@@ -150,6 +153,7 @@ impl Agent {
             meter: Meter::default(),
             examiner: OnceLock::new(),
             recovering: salvage::Turn::default(),
+            is_too_old: AtomicBool::new(false),
         }))
     }
 
@@ -211,6 +215,7 @@ impl Agent {
             runtimes: self.runtimes.keys().copied().collect(),
             watchdog_missing: self.watchdog_is_missing(),
             identity_pending,
+            release: self.own_release(),
             ingress_troubles: self.traffic.troubles(),
             ..self.node.vitals()
         }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use tenure_client::types::EventRequest;
-use tenure_lease::{GroupId, NodeId};
+use tenure_lease::{GroupId, NodeId, Stamp};
+use tenure_migrations::Format;
 
 use super::events::page;
 use super::question::Query;
@@ -31,23 +32,32 @@ impl Inbox for Agent {
             Ok(Message::Ping(incarnation, sent)) => {
                 _ = peers.send(from, &Message::Pong(incarnation, sent, self.own_vitals()))
             }
-            Ok(Message::Pong(incarnation, sent, vitals)) if incarnation == peers.incarnation => {
+            Ok(Message::Pong(incarnation, sent, mut vitals)) if incarnation == peers.incarnation => {
+                self.judge_release(from, &mut vitals.release);
                 self.node.presence.pong(from, sent, vitals);
             }
             Ok(Message::Pong(..)) => {}
             Ok(Message::Reply(id, reply)) => peers.replied(from, id, reply),
-            Ok(Message::Request(id, request)) => {
-                tokio::spawn(async move {
-                    let reply = tokio::time::timeout(LONGEST_QUESTION, self.reply(from, request)).await;
-                    self.node.peers.send(from, &Message::Reply(id, reply.ok().flatten().unwrap_or(Reply::Cannot)));
-                });
-            }
+            Ok(Message::Request(id, request)) => self.take_request(from, Format::FIRST, id, request),
+            Ok(Message::RequestIn(format, id, request)) => self.take_request(from, format, id, request),
             Err(error) => tracing::warn!(%from, %error, "dropped a message that cannot be read"),
         }
     }
 }
 
 impl Agent {
+    fn take_request(self: Arc<Self>, from: NodeId, format: Format, id: Stamp, request: Request) {
+        let is_readable = self.follow_format(from, format);
+        let suits_any_format = suits_any_format(from, &request);
+        tokio::spawn(async move {
+            // Asked again afterwards, for the reply may hold what came with a change of format in the meantime.
+            let may_serve = || is_readable && (suits_any_format || format >= self.format());
+            let serving = async { if may_serve() { self.reply(from, request).await } else { None } };
+            let reply = tokio::time::timeout(LONGEST_QUESTION, serving).await.ok().flatten().filter(|_| may_serve());
+            self.node.peers.send(from, &Message::Reply(id, reply.unwrap_or(Reply::Cannot)));
+        });
+    }
+
     async fn reply(self: &Arc<Self>, from: NodeId, request: Request) -> Option<Reply> {
         match request {
             Request::Raft(group, timing, call)
@@ -167,6 +177,16 @@ fn speaker(question: &Question) -> Option<NodeId> {
         Question::Propose(Command::Policy(proposal)) => proposal.command.speaker().map(|node| node.id),
         Question::Propose(Command::Catalog(command)) => command.speaker(),
         _ => None,
+    }
+}
+
+/// What a node that is behind in format may still ask: all that keeps its own leases, and the doctor's checkup.
+fn suits_any_format(from: NodeId, request: &Request) -> bool {
+    match request {
+        Request::Ask(_, question) | Request::Forwarded(_, question) => {
+            matches!(question, Question::Errand(_)) || speaker(question) == Some(from)
+        }
+        request => matches!(request, Request::Checkup),
     }
 }
 

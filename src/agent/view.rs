@@ -35,7 +35,7 @@ impl Agent {
             let Situation { state, config, standing, .. } = situation;
             let mut voters = voters.to_vec();
             voters.sort_by_key(|voter| config.candidates.iter().position(|node| node == voter).unwrap_or(usize::MAX));
-            let reachable = voters.iter().filter(|voter| self.vitals(voter.id, Timing::DEFAULT).is_some()).count();
+            let reachable = voters.iter().filter(|voter| self.can_vote(voter.id)).count();
             let required = majority(voters.len());
             let voter_margin =
                 VoterMargin { voters: voters.len(), reachable, required, margin: reachable as i64 - required as i64 };
@@ -181,12 +181,16 @@ impl Agent {
     pub fn nodes(&self) -> Vec<Node> {
         let voters = self.catalog.instance().map(|instance| instance.voters()).unwrap_or_default();
         let records = self.catalog.state.read(|catalog| catalog.nodes().clone());
-        let nodes = records.into_iter().map(|(id, record)| Node {
+        let nodes = records.into_iter().map(|(id, record)| (id, record, self.vitals(id, Timing::DEFAULT)));
+        let nodes = nodes.map(|(id, record, vitals)| Node {
             name: record.name,
             address: Some(record.address).filter(|address| !address.is_empty()),
             relay: record.is_relay,
             host_id: record.host_id,
-            runtimes: self.vitals(id, Timing::DEFAULT).map(|vitals| vitals.runtimes).unwrap_or_default(),
+            version: vitals.as_ref().and_then(|it| Some(it.release.version.as_ref()?.to_string())),
+            newest_format: vitals.as_ref().map(|it| it.release.newest_format.0),
+            store_format: vitals.as_ref().map(|it| it.release.store_format.0),
+            runtimes: vitals.map(|vitals| vitals.runtimes).unwrap_or_default(),
             excluded: self.standing(id, Timing::DEFAULT).err(),
             catalog_voter: voters.iter().any(|voter| voter.id == id),
         });

@@ -18,6 +18,7 @@ mod remote;
 mod roles;
 mod shedding;
 mod traffic;
+mod upgrade;
 mod watches;
 
 use std::sync::{Arc, LazyLock};
@@ -83,6 +84,7 @@ fn all_routes() -> Routes {
         .merge(bus::routes())
         .merge(debugger::routes())
         .merge(nodes::routes())
+        .merge(upgrade::routes())
         .merge(recovery::routes())
         .merge(metrics::routes())
         .merge(traffic::routes())

@@ -8,6 +8,7 @@ mod demo;
 mod diagnosis;
 mod drain;
 mod events;
+mod finalize;
 mod leases;
 mod logs;
 mod nodes;
@@ -113,6 +114,9 @@ enum Ask {
     /// The cluster's nodes
     #[command(subcommand)]
     Node(nodes::NodeCommand),
+    /// The cluster's format, and the last step of an upgrade
+    #[command(subcommand)]
+    Upgrade(finalize::Command),
     /// Tokens that let others in
     #[command(subcommand)]
     Token(access::TokenCommand),
@@ -187,6 +191,7 @@ impl Ask {
             Self::Bus(command) => command.run(client).await,
             Self::Route(command) => command.run(client).await,
             Self::Node(command) => command.run(client).await,
+            Self::Upgrade(command) => command.run(client).await,
             Self::Token(command) => command.run(client).await,
             Self::Ca(command) => command.run(client).await,
             Self::Raft(command) => command.run(client).await,

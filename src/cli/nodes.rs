@@ -57,7 +57,7 @@ impl NodeCommand {
                 say(format_args!("Node {node} is removed. Its agent stops as soon as it hears of this."))
             }
             Self::List { json: false } => say(table(
-                ["NODE", "STATE", "ADDRESS", "RUNTIMES", "CATALOG", "HOST"],
+                ["NODE", "STATE", "ADDRESS", "RUNTIMES", "CATALOG", "VERSION", "FORMAT", "HOST"],
                 client.nodes().await.inspect(|list| note_if_stale(list.stale))?.nodes.into_iter().map(|node| {
                     let runtimes: Vec<_> = node.runtimes.iter().map(ToString::to_string).collect();
                     [
@@ -70,6 +70,8 @@ impl NodeCommand {
                         },
                         or_dash(Some(runtimes.join(",")).filter(|joined| !joined.is_empty())),
                         if node.catalog_voter { "voter" } else { "follower" }.to_owned(),
+                        or_dash(node.version),
+                        or_dash(node.newest_format),
                         node.host_id,
                     ]
                 }),

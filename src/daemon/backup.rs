@@ -2,7 +2,6 @@
 //!
 //! It has the same CA, so API tokens go on working, and an old node that starts again can be told that it is out.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,23 +9,22 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use tenure_lease::{GroupId, Seed, Span, Token, WallTime, recovery};
-use tenure_raft_store::Store;
+use tenure_migrations::Format;
 
-use super::authority::{SigningKeys, new_key};
-use super::data_dir::{DataDir, Identity};
+use super::authority::SigningKeys;
+use super::data_dir::Identity;
 use super::notary::Notary;
-use super::setup::{NodeOptions, require_no_node};
+use super::setup::{Charter, NodeOptions};
 use crate::agent::{AdminError, restore_cluster};
 use crate::catalog::{Catalog, Recovery, Trust};
 use crate::clock::SystemClock;
-
-const FORMAT: u32 = 1;
 
 /// No `Debug`: it holds keys and secrets.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Backup {
-    tenure_backup_format: u32,
+    /// The cluster's, which it also has once it is restored.
+    tenure_backup_format: Format,
     pub taken_at: WallTime,
     /// Some of it was read without a quorum.
     pub stale: bool,
@@ -43,7 +41,7 @@ impl Backup {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Head {
-            tenure_backup_format: u32,
+            tenure_backup_format: Format,
         }
         // serde's own message may quote a secret.
         let damaged = |error: serde_json::Error| {
@@ -51,7 +49,11 @@ impl Backup {
         };
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
         let Head { tenure_backup_format: format } = serde_json::from_slice(bytes).map_err(damaged)?;
-        ensure!(format == FORMAT, "it has format {format}, and this release knows only {FORMAT}; run a newer Tenure");
+        let (first, newest) = (Format::FIRST, Format::NEWEST);
+        ensure!(
+            (first..=newest).contains(&format),
+            "it has format {format}, and this release knows only {first} to {newest}; run a newer Tenure"
+        );
         serde_json::from_slice(bytes).map_err(damaged)
     }
 }
@@ -67,7 +69,8 @@ impl Notary {
         }
         let taken_at = WallTime::now();
         let (catalog, policies, stale) = self.agent.backup().await?;
-        let tenure_backup_format = FORMAT;
+        // Afterwards, when it is sure to cover all that was read.
+        let tenure_backup_format = self.agent.format();
         Ok(Backup {
             tenure_backup_format,
             taken_at,
@@ -102,8 +105,9 @@ pub struct RestoreOptions {
 /// Returns what to tell the user.
 pub fn restore(path: &Path, options: &RestoreOptions) -> anyhow::Result<String> {
     let backup = std::fs::read(&options.file).map_err(Into::into).and_then(|bytes| Backup::parse(&bytes));
-    let Backup { taken_at, cluster_id, trust, signing_keys, certificate_lifetime, catalog, policies, .. } =
-        backup.with_context(|| format!("cannot use {}", options.file.display()))?;
+    let backup = backup.with_context(|| format!("cannot use {}", options.file.display()))?;
+    let format = backup.tenure_backup_format;
+    let Backup { taken_at, cluster_id, trust, signing_keys, certificate_lifetime, catalog, policies, .. } = backup;
     let names = catalog.nodes().values().map(|node| node.name.as_str()).collect::<Vec<_>>().join(", ");
     ensure!(
         options.they_are_off,
@@ -124,29 +128,10 @@ pub fn restore(path: &Path, options: &RestoreOptions) -> anyhow::Result<String> 
         wait: recovery::wait(off_for),
     };
 
-    let (key, count) = (new_key()?, policies.len());
-    let founder = (options.node.applicant(&key, false)?, trust.current.generation);
-    let signer = signing_keys.signer(&trust.current).context("the backup lacks the CA's key")?;
-    let dir = DataDir::create(path)?;
-    require_no_node(&dir, path)?;
-    let store = Store::new(Arc::new(dir.begin_node()?));
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
-    let node =
-        runtime.block_on(restore_cluster(Arc::new(SystemClock), store, founder, (catalog, policies), &recovery))?;
-    // Its tasks hold the store, which must be closed before its folder is moved.
-    drop(runtime);
-
-    let address = options.node.founders_address()?;
-    dir.finish_node(&Identity {
-        certificate: signer.certify(&node, address.clone(), &key, certificate_lifetime.0)?,
-        certificate_lifetime,
-        key: key.serialize_pem(),
-        trust,
-        signing_keys,
-        address,
-        seeds: BTreeMap::new(),
-        cluster_id,
-        node: node.clone(),
+    let (count, generation) = (policies.len(), trust.current.generation);
+    let charter = Charter { cluster_id, trust, signing_keys, certificate_lifetime, format };
+    let node = charter.found(path, &options.node, async |store, founder| {
+        restore_cluster(Arc::new(SystemClock), store, (founder, generation), (catalog, policies), &recovery).await
     })?;
     Ok(format!(
         "Restored {count} policies as of {taken_at:.0}, with node {node} alone. Tokens go on above {}.\n\

@@ -14,6 +14,7 @@ use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
 use tenure_client::SOCKET;
 use tenure_lease::{NodeId, NodeRef, Span};
+use tenure_migrations::Format;
 use tenure_raft_store::{OpenError, RocksDisk, Store};
 use tokio::net::UnixListener;
 
@@ -114,7 +115,7 @@ impl DataDir {
         RocksDisk::open(&self.path.join(NODE).join(STORE))
     }
 
-    pub fn begin_node(&self) -> anyhow::Result<RocksDisk> {
+    pub fn begin_node(&self, format: Format) -> anyhow::Result<RocksDisk> {
         let unfinished = self.path.join(UNFINISHED_NODE);
         if unfinished.exists() {
             fs::remove_dir_all(&unfinished)?;
@@ -123,7 +124,7 @@ impl DataDir {
             .mode(0o700)
             .create(&unfinished)
             .with_context(|| format!("cannot write in {}", self.path.display()))?;
-        Ok(RocksDisk::create(&unfinished.join(STORE))?)
+        Ok(RocksDisk::create_in_format(&unfinished.join(STORE), format)?)
     }
 
     /// Returns where a node that was here before has been moved to.

@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use tenure_client::ApiToken;
 use tenure_lease::{Command, GroupId, Moment, NodeId, NodeRef, Proposal, Stamp, Timing, WallTime};
+use tenure_migrations::Format;
 use tenure_raft_store::{decode, encode};
 
 use super::Address;
@@ -63,6 +64,7 @@ static MESSAGES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
     ];
     let vitals = Vitals {
         protocol: Vitals::PROTOCOL,
+        release: crate::peer::Release::this(Format::NEWEST),
         identity_pending: false,
         incarnation: stamp.incarnation,
         uptime: Moment::default(),
@@ -75,7 +77,7 @@ static MESSAGES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
         distances: [(node.id, 250)].into(),
     };
     let pong = Message::Pong(stamp.incarnation, Moment::default(), vitals);
-    encoded(requests.map(|request| Message::Request(stamp, request)).into_iter().chain([pong]))
+    encoded(requests.map(|request| Message::request(Format::NEWEST, stamp, request)).into_iter().chain([pong]))
 });
 
 fn applicant() -> Applicant {
@@ -94,7 +96,8 @@ fn greetings() -> Vec<Vec<u8>> {
 
 fn petitions() -> Vec<Vec<u8>> {
     let bytes = || vec![1; 16].into();
-    let join = Petition::Join { secret: bytes(), applicant: applicant(), public_key: bytes() };
+    let join =
+        Petition::Join { secret: bytes(), applicant: applicant(), public_key: bytes(), newest_format: Format::NEWEST };
     encoded([join, Petition::Certify { node: NodeId(1), public_key: bytes() }, Petition::Keys])
 }
 

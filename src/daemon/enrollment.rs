@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use tenure_lease::settings::check_name;
 use tenure_lease::{NodeId, NodeRef, Span, WallTime};
+use tenure_migrations::Format;
 
 use super::address::Address;
 use super::notary::{NO_SIGNER, Notary};
@@ -49,8 +50,12 @@ pub struct Welcome {
 impl Invitation {
     /// Asks each of the token's nodes in turn. Asking twice with one key is harmless, so a lost reply is retried.
     pub async fn redeem(&self, applicant: Applicant, key: &impl PublicKeyData) -> anyhow::Result<Welcome> {
-        let request =
-            Petition::Join { secret: self.secret.clone(), applicant, public_key: key.subject_public_key_info().into() };
+        let request = Petition::Join {
+            secret: self.secret.clone(),
+            applicant,
+            public_key: key.subject_public_key_info().into(),
+            newest_format: Format::NEWEST,
+        };
         let connector = join_connector(CertificateDer::from(self.authority.to_vec())).context(DAMAGED)?;
         let mut failures = BTreeMap::new();
         for address in self.addresses.iter().chain(&self.addresses) {
@@ -98,12 +103,23 @@ impl Notary {
         Ok((format!("{PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(encoded)), expires_at))
     }
 
-    pub(super) async fn welcome(&self, secret: &[u8], applicant: Applicant, key: &[u8]) -> anyhow::Result<Welcome> {
+    pub(super) async fn welcome(
+        &self,
+        secret: &[u8],
+        applicant: Applicant,
+        key: &[u8],
+        newest_format: Format,
+    ) -> anyhow::Result<Welcome> {
         SubjectPublicKeyInfo::from_der(key)?;
         ensure!(applicant.key == Fingerprint::of(key), "the key does not match its fingerprint");
         check_name(&applicant.name).and(check_host_id(&applicant.host_id)).map_err(|error| anyhow!(error))?;
         Address::try_from(applicant.address.clone()).map_err(|error| anyhow!(error))?;
         // Before the token is spent.
+        let format = self.agent.format();
+        ensure!(
+            newest_format >= format,
+            "the cluster is in format {format}, and this release knows only up to {newest_format}; join with a newer Tenure"
+        );
         let identity = self.identity();
         let current = &identity.trust.current;
         ensure!(

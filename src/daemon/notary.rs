@@ -47,8 +47,8 @@ impl Notary {
     pub(super) async fn serve(&self, caller: Option<Caller>, mut connection: Connection) -> anyhow::Result<()> {
         let connection = &mut connection;
         match timeout(HANDSHAKE_WITHIN, receive_one(connection)).await?? {
-            Petition::Join { secret, applicant, public_key } => {
-                reply(connection, self.welcome(&secret, applicant, &public_key).await).await
+            Petition::Join { secret, applicant, public_key, newest_format } => {
+                reply(connection, self.welcome(&secret, applicant, &public_key, newest_format).await).await
             }
             // From a node it is second-hand, and is not passed on again.
             Petition::Certify { node, public_key } if caller.is_some() => {

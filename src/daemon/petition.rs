@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use tenure_lease::NodeId;
+use tenure_migrations::Format;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
@@ -32,6 +33,8 @@ pub enum Petition {
         secret: ByteBuf,
         applicant: Applicant,
         public_key: ByteBuf,
+        #[serde(default)]
+        newest_format: Format,
     },
     /// For an `Issued`. Anyone may ask: only the key that the catalog has for the node is certified, and the
     /// certificate is of no use without that key.

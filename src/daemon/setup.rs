@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use rcgen::{KeyPair, PublicKeyData};
-use tenure_lease::Span;
 use tenure_lease::settings::check_name;
+use tenure_lease::{NodeRef, Span};
+use tenure_migrations::Format;
 use tenure_raft_store::Store;
 
 use super::address::Address;
@@ -16,7 +17,7 @@ use super::authority::{SigningKeys, new_key};
 use super::data_dir::{DataDir, Identity};
 use super::enrollment::{Invitation, Welcome, check_host_id};
 use crate::agent::found_cluster;
-use crate::catalog::{Applicant, Fingerprint};
+use crate::catalog::{Applicant, Fingerprint, Trust};
 use crate::clock::SystemClock;
 
 const MACHINE_ID: &str = "/etc/machine-id";
@@ -42,6 +43,10 @@ pub struct InitOptions {
     /// How long the nodes' certificates last; each is renewed half way
     #[arg(long, default_value = "90d", value_parser = certificate_lifetime, value_name = "DURATION")]
     certificate_lifetime: Span,
+    /// Start in an older format, so that nodes can run the previous release until `tenure upgrade finalize`
+    #[arg(long, default_value_t = Format::NEWEST.0, value_name = "NUMBER")]
+    #[arg(value_parser = clap::value_parser!(u32).range(i64::from(Format::FIRST.0)..=i64::from(Format::NEWEST.0)))]
+    format: u32,
 }
 
 fn certificate_lifetime(text: &str) -> Result<Span, String> {
@@ -63,7 +68,7 @@ pub struct JoinOptions {
 }
 
 impl NodeOptions {
-    pub(super) fn founders_address(&self) -> anyhow::Result<Address> {
+    fn founders_address(&self) -> anyhow::Result<Address> {
         self.advertise
             .clone()
             .context("the first node needs an address for others to join at; give --advertise HOST:PORT")
@@ -73,7 +78,7 @@ impl NodeOptions {
         self.advertise.clone().unwrap_or_default()
     }
 
-    pub(super) fn applicant(&self, key: &KeyPair, replaces: bool) -> anyhow::Result<Applicant> {
+    fn applicant(&self, key: &KeyPair, replaces: bool) -> anyhow::Result<Applicant> {
         check_name(&self.name).map_err(|error| anyhow!(error))?;
         let host_id = match &self.host_id {
             Some(given) => given.trim().to_owned(),
@@ -96,7 +101,7 @@ impl NodeOptions {
     }
 }
 
-pub(super) fn require_no_node(dir: &DataDir, path: &Path) -> anyhow::Result<()> {
+fn require_no_node(dir: &DataDir, path: &Path) -> anyhow::Result<()> {
     if dir.has_node() {
         let name = dir.identity().map_or_else(|_| "a node".to_owned(), |identity| format!("node {}", identity.node));
         bail!("{} already holds {name}; start it with `tenure agent`, or choose another --data-dir", path.display());
@@ -104,34 +109,58 @@ pub(super) fn require_no_node(dir: &DataDir, path: &Path) -> anyhow::Result<()> 
     Ok(())
 }
 
+/// What the first node of a cluster is given, be the cluster new or restored.
+pub(super) struct Charter {
+    pub cluster_id: String,
+    pub trust: Trust,
+    pub signing_keys: SigningKeys,
+    pub certificate_lifetime: Span,
+    pub format: Format,
+}
+
+impl Charter {
+    /// Makes the node in `path`. `fill` writes the first entries of its store.
+    pub(super) fn found(
+        self,
+        path: &Path,
+        options: &NodeOptions,
+        fill: impl AsyncFnOnce(Store, Applicant) -> anyhow::Result<NodeRef>,
+    ) -> anyhow::Result<NodeRef> {
+        let Self { cluster_id, trust, signing_keys, certificate_lifetime, format } = self;
+        let (address, key) = (options.founders_address()?, new_key()?);
+        let founder = options.applicant(&key, false)?;
+        let signer = signing_keys.signer(&trust.current).context("the CA's key is missing")?;
+        let dir = DataDir::create(path)?;
+        require_no_node(&dir, path)?;
+
+        let store = Store::new(Arc::new(dir.begin_node(format)?));
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
+        let node = runtime.block_on(fill(store, founder))?;
+        // Its tasks hold the store, which must be closed before its folder is moved.
+        drop(runtime);
+
+        dir.finish_node(&Identity {
+            certificate: signer.certify(&node, address.clone(), &key, certificate_lifetime.0)?,
+            certificate_lifetime,
+            key: key.serialize_pem(),
+            trust,
+            signing_keys,
+            address,
+            seeds: BTreeMap::new(),
+            cluster_id,
+            node: node.clone(),
+        })?;
+        Ok(node)
+    }
+}
+
 /// Returns what to tell the user.
-pub fn init(path: &Path, InitOptions { node: options, certificate_lifetime }: &InitOptions) -> anyhow::Result<String> {
-    let address = options.founders_address()?;
-    let key = new_key()?;
-    let founder = options.applicant(&key, false)?;
-    let dir = DataDir::create(path)?;
-    require_no_node(&dir, path)?;
-
-    let store = Store::new(Arc::new(dir.begin_node()?));
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
-    let node = runtime.block_on(found_cluster(Arc::new(SystemClock), store, founder))?;
-    // Its tasks hold the store, which must be closed before its folder is moved.
-    drop(runtime);
-
+pub fn init(path: &Path, options: &InitOptions) -> anyhow::Result<String> {
+    let &InitOptions { node: ref options, certificate_lifetime, format } = options;
     let cluster_id = hex::encode(rand::random::<[u8; 8]>());
     let (signing_keys, trust) = SigningKeys::found(&cluster_id)?;
-    let signer = signing_keys.signer(&trust.current).context("the new CA cannot sign")?;
-    dir.finish_node(&Identity {
-        certificate: signer.certify(&node, address.clone(), &key, certificate_lifetime.0)?,
-        certificate_lifetime: *certificate_lifetime,
-        key: key.serialize_pem(),
-        trust,
-        signing_keys,
-        address,
-        seeds: BTreeMap::new(),
-        cluster_id,
-        node,
-    })?;
+    let charter = Charter { cluster_id, trust, signing_keys, certificate_lifetime, format: Format(format) };
+    charter.found(path, options, async |store, founder| found_cluster(Arc::new(SystemClock), store, founder).await)?;
     Ok(format!(
         "Made a cluster with node {} in {}.\nStart it with `tenure agent`, then let others in with `tenure token create`.",
         options.name,
@@ -151,8 +180,9 @@ pub async fn join(path: &Path, options: &JoinOptions) -> anyhow::Result<String> 
     } else if let Some(other) = dir.identity().ok().filter(|identity| identity.node.name != applicant.name) {
         bail!("{} holds node {}, not {}; choose another --data-dir", path.display(), other.node, applicant.name);
     }
-    // Before the token is spent, in case the directory cannot be written.
-    drop(dir.begin_node()?);
+    // Before the token is spent, in case the directory cannot be written. The first peer that is heard raises
+    // the format, while a store that began too high would finalize the whole cluster.
+    drop(dir.begin_node(Format::FIRST)?);
 
     let Welcome { cluster_id, node, issued, certificate_lifetime, seeds } = invitation.redeem(applicant, &key).await?;
     let identity = Identity {

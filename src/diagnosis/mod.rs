@@ -1,5 +1,6 @@
 //! The judgement behind `tenure doctor` and `tenure explain`. It is given the facts, and does no I/O.
 
+mod format;
 mod hosts;
 mod policies;
 mod story;
@@ -9,7 +10,7 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
-use tenure_client::types::{Finding, Level, Node, PolicyList};
+use tenure_client::types::{ClusterFormat, Finding, Level, Node, PolicyList};
 use tenure_lease::WallTime;
 
 pub use hosts::of_host;
@@ -52,6 +53,7 @@ pub struct Cluster {
     /// Of the catalog.
     pub has_quorum: bool,
     pub nodes: Vec<Node>,
+    pub format: ClusterFormat,
     pub key_holders: Vec<String>,
     /// `Err` names a node that did not answer.
     pub checkups: Vec<Result<Checkup, String>>,
@@ -72,6 +74,7 @@ const NO_QUORUM_CURE: &str = "start the voters that are offline; if most are los
 /// Gravest first. What is true of many policies is said once.
 pub fn of_cluster(cluster: &Cluster) -> Vec<Finding> {
     let mut findings = hosts::of_nodes(cluster);
+    findings.push(format::of_format(&cluster.format));
     if !cluster.has_quorum {
         let message =
             "the catalog has no quorum: no policy can be applied and no node can join, though failovers go on";

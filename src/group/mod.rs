@@ -24,7 +24,7 @@ use tenure_raft_store::{LogStore, Store};
 use tokio::sync::{Semaphore, watch};
 
 use crate::clock::Clock;
-use crate::peer::{Network, Peers, Presence, Vitals};
+use crate::peer::{Network, Peers, Presence, Release, Vitals};
 use journal::Journal;
 use network::GroupNetwork;
 pub use network::{RaftCall, RaftReply};
@@ -60,7 +60,7 @@ impl Services {
         store: Store,
         run: Incarnation,
     ) -> Arc<Self> {
-        let peers = Arc::new(Peers::new(network, run));
+        let peers = Arc::new(Peers::new(network, run, store.clone()));
         let presence = Presence::new(clock.clone(), peers.clone());
         let [starts, leisurely_starts] = [STARTS_AT_ONCE; 2].map(Semaphore::new);
         Arc::new(Self {
@@ -84,6 +84,7 @@ impl Services {
     pub fn vitals(&self) -> Vitals {
         Vitals {
             protocol: Vitals::PROTOCOL,
+            release: Release::this(self.store.durable_format()),
             identity_pending: false,
             distances: self.presence.distances(),
             incarnation: self.peers.incarnation,

@@ -83,7 +83,7 @@ impl Instance {
             return true;
         }
         let is_caught_up = self.lag(node).is_some_and(|lag| lag <= TOLERATED_LAG);
-        let vitals = self.services.presence.vitals(node, self.timing);
+        let vitals = self.services.presence.vitals(node, self.timing).filter(|vitals| !vitals.release.is_too_old);
         is_caught_up && vitals.is_some_and(|vitals| vitals.disk_stall < self.timing.slowest_commit())
     }
 

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use tenure_lease::{GroupId, Incarnation, Moment, Stamp, Timing};
+use tenure_migrations::Format;
 
 use super::Vitals;
 use crate::agent::{Answer, Changed, Mark, Question, Salvage, Salvaged};
@@ -14,8 +15,17 @@ pub enum Message {
     /// Who sends it and when, to be echoed.
     Ping(Incarnation, Moment),
     Pong(Incarnation, Moment, Vitals),
+    /// In the first format.
     Request(Stamp, Request),
+    /// The release that knows only the first cannot decode this, and so never stores a part of what it carries.
+    RequestIn(Format, Stamp, Request),
     Reply(Stamp, Reply),
+}
+
+impl Message {
+    pub fn request(format: Format, id: Stamp, request: Request) -> Self {
+        if format == Format::FIRST { Self::Request(id, request) } else { Self::RequestIn(format, id, request) }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -8,6 +8,7 @@ mod message;
 mod pinned;
 mod presence;
 pub mod relay;
+mod release;
 pub mod tls;
 pub mod wire;
 
@@ -18,10 +19,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tenure_lease::{Incarnation, NodeId, Stamp};
+use tenure_raft_store::Store;
 use tokio::sync::oneshot;
 
 pub use message::{Message, Reply, Request};
 pub use presence::{Presence, Vitals};
+pub use release::Release;
 
 /// Carries whole messages between authenticated nodes, or drops them. No call waits.
 pub trait Network: Send + Sync {
@@ -50,14 +53,16 @@ pub enum CallError {
 pub struct Peers {
     pub network: Arc<dyn Network>,
     pub incarnation: Incarnation,
+    /// Requests are in its format.
+    store: Store,
     sequence: AtomicU64,
     /// Keyed by stamp, so that a reply meant for an earlier run of the agent matches nothing.
     waiting: Mutex<BTreeMap<(NodeId, Stamp), oneshot::Sender<Reply>>>,
 }
 
 impl Peers {
-    pub fn new(network: Arc<dyn Network>, incarnation: Incarnation) -> Self {
-        Self { network, incarnation, sequence: AtomicU64::new(1), waiting: Mutex::default() }
+    pub fn new(network: Arc<dyn Network>, incarnation: Incarnation, store: Store) -> Self {
+        Self { network, incarnation, store, sequence: AtomicU64::new(1), waiting: Mutex::default() }
     }
 
     pub fn stamp(&self) -> Stamp {
@@ -75,7 +80,7 @@ impl Peers {
         let (sender, reply) = oneshot::channel();
         self.waiting.lock().insert((to, id), sender);
         let _waiting = Waiting { peers: self, key: (to, id) };
-        if !self.send(to, &Message::Request(id, request)) {
+        if !self.send(to, &Message::request(self.store.format(), id, request)) {
             return Err(CallError::NoLink);
         }
         reply.await.map_err(|_| CallError::TimedOut)

@@ -14,7 +14,7 @@ use tenure_lease::settings::RuntimeKind;
 use tenure_lease::{Exclusion, GroupId, Incarnation, Moment, NodeId, Standing, TOLERATED_WALL_ERROR, Timing, WallTime};
 use tokio::sync::{Notify, broadcast, watch};
 
-use super::{Message, Peers};
+use super::{Message, Peers, Release};
 use crate::clock::Clock;
 
 /// In pings, so that a partition is found healed well within the shortest lease in use.
@@ -26,6 +26,8 @@ const REVIEW_EVERY: Duration = Duration::from_secs(60);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Vitals {
     pub protocol: u32,
+    #[serde(default)]
+    pub release: Release,
     pub identity_pending: bool,
     pub incarnation: Incarnation,
     pub uptime: Moment,
@@ -52,6 +54,7 @@ impl Vitals {
     pub fn standing(&self) -> Standing {
         match self {
             _ if self.protocol < Self::PROTOCOL => Err(Exclusion::DaemonOutdated),
+            _ if self.release.is_too_old => Err(Exclusion::DaemonOutdated),
             _ if self.identity_pending => Err(Exclusion::IdentityPending),
             _ if self.watchdog_missing => Err(Exclusion::WatchdogMissing),
             _ => Ok(self.incarnation),
@@ -252,7 +255,9 @@ impl Presence {
     /// Whether the peer has answered its last few pings. Stricter than being online.
     pub fn is_prompt(&self, id: NodeId, timing: Timing) -> bool {
         let is_recent = |peer: &Peer| self.clock.now().since(peer.heard) < timing.overdue_after();
-        self.known.lock().get(&id).is_some_and(|peer| peer.vitals.is_some() && is_recent(peer))
+        // Calls that it drops would back off so far that it would be slow to catch up once it is upgraded.
+        let can_read = |vitals: &Vitals| !vitals.release.is_too_old;
+        self.known.lock().get(&id).is_some_and(|peer| peer.vitals.as_ref().is_some_and(can_read) && is_recent(peer))
     }
 
     /// Waits for something that only a pong can make true.

@@ -28,6 +28,28 @@ pub struct Node {
     pub runtimes: Vec<RuntimeKind>,
     pub excluded: Option<Exclusion>,
     pub catalog_voter: bool,
+    /// Of its agent. `None` while it is offline, or if that is too old to say.
+    pub version: Option<String>,
+    /// The newest that its agent knows. `None` while it is offline.
+    pub newest_format: Option<u32>,
+    /// `None` while it is offline.
+    pub store_format: Option<u32>,
+}
+
+/// `GET /v1/upgrade`, as the answering node sees it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterFormat {
+    /// No release that lacks it can be used.
+    pub format: u32,
+    /// What finalizing on this node leads to. There is nothing to finalize if it is `format`.
+    pub newest_format: u32,
+    /// The catalog, or the store of a node that is online, has yet to reach `format`.
+    pub finalizing: bool,
+    /// Why finalizing would be refused: a sentence for each node that is in the way.
+    pub obstacles: Vec<String>,
+    pub nodes: Vec<Node>,
+    pub stale: bool,
 }
 
 /// `POST /v1/join-tokens`.

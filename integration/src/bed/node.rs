@@ -19,11 +19,26 @@ pub const AGENT_PORT: u16 = 7400;
 
 impl Host {
     pub fn tenure(&self, arguments: &[&str]) -> Outcome {
-        Outcome::of(self.command(built_program("tenure")).args(arguments))
+        Outcome::of(self.command(self.program()).args(arguments))
+    }
+
+    /// Makes `program` this host's `tenure`. An agent that runs is left alone.
+    pub fn install(&self, program: &Path) {
+        self.note(&format!("{} is installed", program.display()));
+        self.installed.replace(Some(program.to_owned()));
+    }
+
+    fn program(&self) -> PathBuf {
+        self.installed.borrow().clone().unwrap_or_else(|| built_program("tenure"))
+    }
+
+    /// Gives a later `init` these options.
+    pub fn init_with(&self, options: &'static [&'static str]) {
+        self.init_arguments.set(options);
     }
 
     pub fn init(&self) -> Outcome {
-        self.enrol(&["init"])
+        self.enrol(&[&["init"], self.init_arguments.get()].concat())
     }
 
     pub fn join(&self, token: &str) -> Outcome {
@@ -70,7 +85,7 @@ impl Host {
     /// Does not wait, for an agent that has no peers yet.
     pub fn launch_agent_again(&self) {
         self.note("the agent starts");
-        let mut command = self.daemon(built_program("tenure"));
+        let mut command = self.daemon(self.program());
         command.arg("agent").args(self.agent_arguments.borrow().iter()).envs(self.agent_env.borrow().clone());
         self.agent.set(Running::logging_to(&self.agent_log(), &mut command));
     }

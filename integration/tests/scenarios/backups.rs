@@ -7,6 +7,7 @@ use std::time::Duration;
 use tenure_integration::bed::{AGENT_PORT, Bed, Host, Outcome, POLICY, Signal, now, wait_until};
 use tenure_lease::audit::Action;
 use tenure_lease::{Timing, WallTime};
+use tenure_migrations::Format;
 
 use crate::expect::{self, SHORT_TTL};
 
@@ -168,9 +169,9 @@ fn a_backup_is_restored_twice_and_tokens_rise_each_time() {
         // As an editor on Windows would save it.
         fs::write(&file, format!("\u{feff}{backup:#}").replace('\n', "\r\n")).unwrap();
     };
-    write("tenureBackupFormat", 2.into());
-    restore(path, &off).fails_saying(&["format 2", "newer"]);
-    write("tenureBackupFormat", 1.into());
+    write("tenureBackupFormat", 99.into());
+    restore(path, &off).fails_saying(&["format 99", "newer"]);
+    write("tenureBackupFormat", Format::NEWEST.0.into());
     write("takenAt", (WallTime::now() + Duration::from_hours(1)).to_string().into());
     restore(path, &["--they-are-off"]).fails_saying(&["behind", "--token-above"]);
     write("takenAt", (WallTime::now() - Duration::from_hours(1)).to_string().into());

@@ -15,6 +15,7 @@ mod docker;
 mod expect;
 mod failover;
 mod fencing;
+mod formats;
 mod health;
 mod interruptions;
 mod kills;

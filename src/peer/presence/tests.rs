@@ -37,7 +37,8 @@ fn at(millis: u64) -> Moment {
 impl Node {
     fn new() -> Self {
         let surroundings = Arc::new(Surroundings::default());
-        let peers = Arc::new(Peers::new(surroundings.clone(), Incarnation(1)));
+        let store = tenure_raft_store::Store::new(Arc::new(tenure_raft_store::MemoryDisk::default()));
+        let peers = Arc::new(Peers::new(surroundings.clone(), Incarnation(1), store));
         Self(surroundings.clone(), Presence::new(surroundings, peers))
     }
 
@@ -50,6 +51,7 @@ impl Node {
             wall: NOON,
             runtimes: Vec::new(),
             protocol: Vitals::PROTOCOL,
+            release: Release::default(),
             identity_pending: false,
             watchdog_missing: false,
             ingress_troubles: Vec::new(),

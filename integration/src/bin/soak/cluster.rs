@@ -43,7 +43,7 @@ impl Voter {
         let peers = &self.services.peers;
         match decode(&message).expect("a voter wrote it") {
             Message::Reply(id, reply) => peers.replied(from, id, reply),
-            Message::Request(id, Request::Raft(_, _, call)) => {
+            Message::RequestIn(_, id, Request::Raft(_, _, call)) => {
                 self.snapshots_received.fetch_add(matches!(call, RaftCall::Snapshot(..)).into(), Relaxed);
                 let reply = self.group.started().await.serve(call).await;
                 peers.send(from, &Message::Reply(id, reply.map_or(Reply::Cannot, Reply::Raft)));
