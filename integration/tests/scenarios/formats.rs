@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
+use tenure_client::SOCKET;
 use tenure_client::types::{ClusterFormat, Diagnosis, Level, RaftState};
 use tenure_integration::bed::{Bed, Host, Outcome, POLICY, PROCESSES, Signal, built_program, wait_until};
 use tenure_integration::judge::Run;
@@ -216,4 +217,42 @@ fn finalizing_ends_by_itself_after_a_crash_and_a_backup_keeps_the_format_that_it
         assert_eq!((restored.format, restored.finalizing), (format.0, false));
         a.end_agent_with(Signal::KILL);
     }
+}
+
+#[test]
+fn slots_move_both_ways_between_releases_and_each_reads_what_the_other_wrote() {
+    let bed = previous_cluster();
+    let [a, b, c] = bed.hosts();
+    [b, c].into_iter().for_each(upgrade);
+    let policy = bed.process_policy().ttl(SHORT_TTL);
+    b.apply(&policy);
+    bed.await_settled(&bed.await_run(0));
+
+    b.tenure(&["handoff", POLICY, "--to=b"]).succeeds();
+    let old = bed.await_run(1);
+    bed.await_settled(&old);
+    b.power_off();
+    let new = expect::successor(&bed, &old, a);
+    b.boot();
+    bed.await_settled(&new);
+    for (asked, verb) in [(c, "stop"), (a, "start")] {
+        asked.tenure(&[verb, POLICY]).succeeds();
+    }
+    bed.await_service(a);
+
+    // Enough entries for snapshots of the catalog and the policy, which the previous release then has to start from.
+    let publish = format!("policies/{POLICY}/bus/messages");
+    for (path, body) in [("join-tokens", "{}"), (&publish, r#"{"body": "filler"}"#)] {
+        let mut curl = c.command("curl");
+        curl.args(["--silent", "--fail", "--fail-early", "--data", body, "--unix-socket"])
+            .arg(c.data_dir().join(SOCKET));
+        Outcome::of(curl.arg(format!("http://agent/v1/{path}#[1-110]"))).succeeds();
+    }
+    wait_until("there is a snapshot", || c.raft_status().is_some_and(|status| status.snapshot_index.is_some()));
+    assert!(c.end_agent_with(Signal::TERM).success());
+    start_previous(c);
+    assert_eq!(c.events(), b.events());
+    a.tenure(&["raft", "verify", POLICY]).succeeds();
+    assert!(bed.all_hosts().iter().all(|host| !host.logged().contains("cannot be read")));
+    bed.assert_never_two();
 }
