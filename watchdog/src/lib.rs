@@ -25,6 +25,6 @@ pub use files::{at, fingerprint, replace, unless_missing};
 pub use gate::{Found, Gate};
 pub use placement::{LEASE_FILE, Placement};
 pub use process::Process;
-pub use program::run;
+pub use program::{command_line, run};
 pub use run_dir::RunDir;
 pub use watch::{BEAT_EVERY, Killer, Stop, enforce};

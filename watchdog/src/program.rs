@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use rustix::mm::{MlockAllFlags, mlockall};
 use rustix::process::{Resource, getrlimit, setpriority_process, setsid};
 use rustix::thread::{CapabilitySet, capabilities};
+use sd_notify::NotifyState;
 use tenure_lease::{PlacementId, Token};
 
 use crate::log::Log;
@@ -29,6 +30,9 @@ struct Options {
     /// How long to keep the records of an agent that is gone
     #[arg(long, default_value = "10m", value_parser = humantime::parse_duration)]
     drop_after: Duration,
+    /// Take the place of a watchdog that already guards the node, such as one that the agent started
+    #[arg(long)]
+    take_over: bool,
     #[command(subcommand)]
     helper: Option<Helper>,
 }
@@ -49,6 +53,11 @@ enum Helper {
         #[arg(last = true, required = true)]
         command: Vec<OsString>,
     },
+}
+
+/// For the manual page.
+pub fn command_line() -> clap::Command {
+    Options::command()
 }
 
 /// The whole program. `args` begins with its name.
@@ -80,7 +89,7 @@ pub fn run(args: impl IntoIterator<Item = OsString>, killer: Killer) -> ExitCode
 fn guard(options: &Options, killer: Killer) -> io::Result<()> {
     let run_dir = RunDir::locate(&options.data_dir.clone().unwrap_or_default(), options.run_dir.as_deref())?;
     run_dir.create()?;
-    let pulse = run_dir.lock_as_watchdog()?;
+    let pulse = if options.take_over { run_dir.take_over_as_watchdog() } else { run_dir.lock_as_watchdog() }?;
     std::env::set_current_dir("/")?;
     // Before the log's thread, whose heap would count against the limit.
     let locked = lock_memory();
@@ -94,6 +103,10 @@ fn guard(options: &Options, killer: Killer) -> io::Result<()> {
         if let Err(error) = outcome {
             log.say(format_args!("the watchdog may not {what}: {error}"));
         }
+    }
+    // Under systemd the agent waits for this, so that it starts no watchdog of its own.
+    if let Err(error) = sd_notify::notify(&[NotifyState::Ready]) {
+        log.say(format_args!("cannot tell systemd that the watchdog is ready: {error}"));
     }
     let outcome = Watch::new(run_dir, pulse, options.drop_after, killer, &log).and_then(Watch::run);
     log.finish();

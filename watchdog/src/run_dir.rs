@@ -13,12 +13,13 @@ use rustix::io::Errno;
 use rustix::process::{Flock, FlockType, fcntl_getlk, geteuid};
 use tenure_lease::{Moment, PlacementId};
 
-use crate::{Placement, at, files, fingerprint, now, unless_missing};
+use crate::{Placement, Process, at, files, fingerprint, now, unless_missing};
 
 const TMPFS: u32 = 0x0102_1994;
 const RAMFS: u32 = 0x8584_58f6;
 const AGENT_LOCK: &str = "agent.lock";
 const WATCHDOG_LOCK: &str = "watchdog.lock";
+const TAKE_OVER_WITHIN: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
 pub struct RunDir(pub(crate) PathBuf);
@@ -106,6 +107,24 @@ impl RunDir {
     pub(crate) fn lock_as_watchdog(&self) -> io::Result<Pulse> {
         let taken = || io::Error::other(format!("another watchdog already guards {}", self.0.display()));
         self.lock(WATCHDOG_LOCK)?.map(Pulse).ok_or_else(taken)
+    }
+
+    /// Ends the watchdog that has the lock. That stops no copy, for the deadlines are in the records.
+    pub(crate) fn take_over_as_watchdog(&self) -> io::Result<Pulse> {
+        let began = now();
+        while now().since(began) < TAKE_OVER_WITHIN {
+            if let Some(lock) = self.lock(WATCHDOG_LOCK)? {
+                return Ok(Pulse(lock));
+            }
+            if let Some(pid) = self.watchdog()?
+                && let Some(other) = Process::pin(pid)?
+                && self.watchdog()? == Some(pid)
+            {
+                other.kill()?;
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        self.lock_as_watchdog()
     }
 
     // POSIX locks, because they can be asked about without being taken, and children do not inherit them.
