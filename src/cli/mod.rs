@@ -62,6 +62,10 @@ enum Command {
     Init(daemon::InitOptions),
     /// Make a node that enters an existing cluster
     Join(daemon::JoinOptions),
+    /// Make a node from a shared secret, unless there is one: join, or wait for `form`
+    Enroll(daemon::EnrollOptions),
+    /// Make a cluster of nodes that all wait in `enroll`
+    Form(daemon::FormOptions),
     /// Make the cluster of a backup again, when none of its nodes is left
     Restore(daemon::RestoreOptions),
     /// Run this node
@@ -72,6 +76,9 @@ enum Command {
     Ask(Ask),
     /// Print shell completions
     Completions { shell: clap_complete::Shell },
+    /// Write the manual pages of both programs
+    #[command(hide = true)]
+    Manuals { dir: PathBuf },
     #[command(hide = true)]
     DemoWorkload { journal: PathBuf },
     #[command(hide = true)]
@@ -154,6 +161,8 @@ fn run(Cli { data_dir, command, remote }: Cli) -> anyhow::Result<()> {
         Command::DemoTethered { arguments } => demo::tethered(&arguments),
         Command::Init(options) => say(daemon::init(&data_dir()?, &options)?),
         Command::Join(options) => say(daemon::join(&data_dir()?, &options)?),
+        Command::Enroll(options) => say(daemon::enroll(&data_dir()?, &options, |why| note(why))?),
+        Command::Form(options) => say(daemon::form(&options, |why| note(why))?),
         Command::Agent(options) => daemon::run(&data_dir()?, &options),
         Command::Run(options) => std::process::exit(run::run(data_dir(), &remote, &options)),
         Command::Restore(options) => say(daemon::restore(&data_dir()?, &options)?),
@@ -169,6 +178,10 @@ fn run(Cli { data_dir, command, remote }: Cli) -> anyhow::Result<()> {
                 None => Err(explain_absent_agent(error, &data_dir)),
             })
         }
+        Command::Manuals { dir } => [Cli::command(), tenure_watchdog::command_line()]
+            .into_iter()
+            .try_for_each(|program| clap_mangen::generate_to(program, &dir))
+            .with_context(|| format!("cannot write in {}", dir.display())),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "tenure", &mut script);

@@ -17,7 +17,7 @@ use super::address::Address;
 use crate::catalog::{Authority, Generation, Trust};
 use crate::peer::tls::{ANY_NODE, dns_name};
 
-const AUTHORITY_LIFETIME: Duration = Duration::from_hours(20 * 365 * 24);
+pub const AUTHORITY_LIFETIME: Duration = Duration::from_hours(20 * 365 * 24);
 
 /// P-256, since browsers take no Ed25519 certificate.
 pub fn new_key() -> anyhow::Result<KeyPair> {
@@ -40,8 +40,11 @@ pub struct SigningKeys(pub BTreeMap<Generation, String>);
 
 impl SigningKeys {
     pub fn found(cluster_id: &str) -> anyhow::Result<(Self, Trust)> {
-        let key = new_key()?;
-        let certificate = authority_params(cluster_id, 0)?.self_signed(&key)?.pem();
+        Self::of(cluster_id, &new_key()?)
+    }
+
+    pub fn of(cluster_id: &str, key: &KeyPair) -> anyhow::Result<(Self, Trust)> {
+        let certificate = authority_params(cluster_id, 0)?.self_signed(key)?.pem();
         Ok((Self([(0, key.serialize_pem())].into()), Trust::first(certificate)))
     }
 

@@ -17,7 +17,7 @@ use tenure_migrations::Format;
 
 use super::address::Address;
 use super::notary::{NO_SIGNER, Notary};
-use super::petition::{Issued, Petition};
+use super::petition::{Issued, Petition, ask};
 use crate::catalog::{Applicant, Fingerprint};
 use crate::peer::tls::{der, join_connector};
 
@@ -59,7 +59,7 @@ impl Invitation {
         let connector = join_connector(CertificateDer::from(self.authority.to_vec())).context(DAMAGED)?;
         let mut failures = BTreeMap::new();
         for address in self.addresses.iter().chain(&self.addresses) {
-            match request.send(&connector, address).await {
+            match ask(&request, &connector, address).await {
                 Ok(Ok(welcome)) => return Ok(welcome),
                 Ok(Err(refusal)) => bail!(refusal),
                 Err(error) => failures.insert(address, format!("{address}: {error:#}")),

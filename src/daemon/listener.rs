@@ -107,7 +107,9 @@ impl Port {
         if let Some(lane) = purpose.lane() {
             start.io = lane.equip(start.io);
         }
-        let config = self.notary.credentials.tls().acceptor.config().clone();
+        let secret = self.notary.secret.as_ref().filter(|_| purpose == Purpose::Enroll);
+        let acceptor = secret.map_or_else(|| self.notary.credentials.tls().acceptor, |it| it.0.acceptor.clone());
+        let config = acceptor.config().clone();
         let stream = timeout_at(deadline, start.into_stream(config)).await??;
         let (_, session) = stream.get_ref();
         ensure!(Purpose::of(session.alpn_protocol()) == purpose, "the caller offered several protocols");
@@ -124,6 +126,9 @@ impl Port {
             Purpose::Petition => {
                 let largest = if caller.is_some() { LARGEST_PETITION_OF_A_NODE } else { LARGEST_PETITION };
                 self.notary.serve(caller.map(|(node, key)| Caller { node, key }), frame(stream, largest)).await
+            }
+            Purpose::Enroll => {
+                secret.context("this node has no secret")?.serve(stream, |request| self.notary.sponsor(request)).await
             }
             Purpose::Relay(lane) => {
                 let (node, desk) = (member(node)?, self.links.dialer.desk.get().context("this node is no relay")?);

@@ -15,9 +15,11 @@ mod notary;
 mod petition;
 mod relays;
 mod run;
+mod secret;
 mod setup;
 mod strangers;
 mod threads;
+mod unattended;
 mod upkeep;
 
 pub use address::Address;
@@ -28,3 +30,4 @@ pub use examiner::examine_stopped;
 pub(crate) use notary::Notary;
 pub use run::{AgentOptions, run};
 pub use setup::{InitOptions, JoinOptions, init, join};
+pub use unattended::{EnrollOptions, FormOptions, enroll, form};

@@ -17,6 +17,7 @@ use super::authority::{SigningKeys, new_key};
 use super::credentials::Credentials;
 use super::data_dir::Identity;
 use super::petition::{Denial, Issued, Petition};
+use super::secret::Secret;
 use crate::agent::Agent;
 use crate::catalog::{Command, Fingerprint, Generation};
 use crate::peer::dial::Dialer;
@@ -27,6 +28,8 @@ pub struct Notary {
     pub(super) agent: Arc<Agent>,
     pub(super) credentials: Arc<Credentials>,
     pub(super) dialer: Arc<Dialer>,
+    /// A node that has it lets others in, so it keeps the CA's key even without a runtime.
+    pub(super) secret: Option<Secret>,
     /// Held while a new CA's key is made and committed, or the keys are given up.
     pub(super) custody: Mutex<()>,
 }
@@ -182,7 +185,7 @@ impl Notary {
 
 pub(super) const NO_SIGNER: &str = "no node with the CA's key is online; `tenure ca show` names them";
 
-async fn reply(connection: &mut Connection, answer: anyhow::Result<impl Serialize>) -> anyhow::Result<()> {
+pub(super) async fn reply(connection: &mut Connection, answer: anyhow::Result<impl Serialize>) -> anyhow::Result<()> {
     let answer = answer.map_err(|error| error.downcast().unwrap_or_else(|error| Denial::Other(format!("{error:#}"))));
     timeout(HANDSHAKE_WITHIN, send_one(connection, &answer)).await?
 }

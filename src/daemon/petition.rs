@@ -63,21 +63,25 @@ pub enum Denial {
     Other(String),
 }
 
-impl Petition {
-    /// To whichever node of the cluster is at `address`. The inner error is that node's refusal.
-    pub async fn send<T: DeserializeOwned>(
-        &self,
-        connector: &TlsConnector,
-        address: &str,
-    ) -> anyhow::Result<Result<T, Denial>> {
-        let name = ANY_NODE.try_into()?;
-        let connecting = async { connector.connect(name, Box::new(TcpStream::connect(address).await?) as Wire).await };
-        self.send_over(timeout(HANDSHAKE_WITHIN, connecting).await.map_err(|_| anyhow!("no answer"))??).await
-    }
+/// Asks whichever node of the cluster is at `address`. The inner error is that node's refusal.
+pub async fn ask<T: DeserializeOwned>(
+    request: &impl Serialize,
+    connector: &TlsConnector,
+    address: &str,
+) -> anyhow::Result<Result<T, Denial>> {
+    let name = ANY_NODE.try_into()?;
+    let connecting = async { connector.connect(name, Box::new(TcpStream::connect(address).await?) as Wire).await };
+    exchange(request, timeout(HANDSHAKE_WITHIN, connecting).await.map_err(|_| anyhow!("no answer"))??).await
+}
 
+impl Petition {
     pub async fn send_over<T: DeserializeOwned>(&self, stream: TlsStream<Wire>) -> anyhow::Result<Result<T, Denial>> {
-        let mut connection = frame(stream, LARGEST_REPLY);
-        send_one(&mut connection, self).await?;
-        timeout(ANSWER_WITHIN, receive_one(&mut connection)).await.map_err(|_| anyhow!("no answer"))?
+        exchange(self, stream).await
     }
+}
+
+async fn exchange<T: DeserializeOwned>(request: &impl Serialize, stream: TlsStream<Wire>) -> anyhow::Result<T> {
+    let mut connection = frame(stream, LARGEST_REPLY);
+    send_one(&mut connection, request).await?;
+    timeout(ANSWER_WITHIN, receive_one(&mut connection)).await.map_err(|_| anyhow!("no answer"))?
 }

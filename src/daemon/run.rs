@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -20,6 +20,7 @@ use super::examiner::HostExaminer;
 use super::listener::Port;
 use super::logging::{self, LogFormat};
 use super::notary::Notary;
+use super::secret::Secret;
 use super::threads::Threads;
 use crate::agent::{Agent, Parts, Stop};
 use crate::api::{Api, RemoteApi};
@@ -45,6 +46,9 @@ pub struct AgentOptions {
     /// Carry traffic between nodes that cannot dial each other. A relay can vote, and runs nothing
     #[arg(long, env = "TENURE_RELAY")]
     relay: bool,
+    /// Let nodes in that have the secret in this file (see `enroll`), and keep the CA's key for that
+    #[arg(long, env = "TENURE_SECRET_FILE", value_name = "FILE", conflicts_with = "relay")]
+    secret_file: Option<PathBuf>,
     /// Answer GET /v1/policies/NAME/holder here, over plain HTTP and to anybody
     #[arg(long, env = "TENURE_HOLDER_LISTEN", value_name = "IP:PORT")]
     holder_listen: Option<SocketAddr>,
@@ -118,6 +122,7 @@ async fn serve(dir: &Arc<DataDir>, path: &Path, options: &AgentOptions, threads:
     if let Some(why) = dir.disowned()? {
         return Err(cannot_take_part(&identity, &why));
     }
+    let secret = options.secret_file.as_deref().map(Secret::read).transpose()?;
     let new_address = options.advertise.clone().filter(|address| *address != identity.address);
     identity.address = new_address.clone().unwrap_or(identity.address);
     let credentials = Arc::new(Credentials::new(dir.clone(), identity.clone())?);
@@ -179,8 +184,13 @@ async fn serve(dir: &Arc<DataDir>, path: &Path, options: &AgentOptions, threads:
         options: options.host.clone(),
     };
     agent.examiner.get_or_init(|| Box::new(examiner));
-    let notary =
-        Arc::new(Notary { agent: agent.clone(), credentials, dialer: dialer.clone(), custody: Default::default() });
+    let notary = Arc::new(Notary {
+        agent: agent.clone(),
+        credentials,
+        dialer: dialer.clone(),
+        secret,
+        custody: Default::default(),
+    });
     let budget = Budget::of_this_process();
     let gate = Gate::new(agent.clone(), budget);
     let ingress = Ingress::new(agent.clone(), dialer, gate.clone(), budget);
@@ -197,6 +207,9 @@ async fn serve(dir: &Arc<DataDir>, path: &Path, options: &AgentOptions, threads:
     let serving = async {
         // A catalog that is half read would let removed nodes and revoked tokens in.
         agent.until_loaded().await;
+        if let Err(error) = sd_notify::notify(&[sd_notify::NotifyState::Ready]) {
+            tracing::warn!(%error, "cannot tell systemd that the agent is ready");
+        }
         tokio::select! { never = port.serve(listener, rung) => never, never = notary.keep_up(&links) => never }
     };
     let stopped = async {

@@ -39,7 +39,7 @@ pub struct NodeOptions {
 #[derive(clap::Args, Clone, Debug)]
 pub struct InitOptions {
     #[command(flatten)]
-    node: NodeOptions,
+    pub(super) node: NodeOptions,
     /// How long the nodes' certificates last; each is renewed half way
     #[arg(long, default_value = "90d", value_parser = certificate_lifetime, value_name = "DURATION")]
     certificate_lifetime: Span,
@@ -58,13 +58,13 @@ fn certificate_lifetime(text: &str) -> Result<Span, String> {
 #[derive(clap::Args, Clone, Debug)]
 pub struct JoinOptions {
     #[command(flatten)]
-    node: NodeOptions,
+    pub(super) node: NodeOptions,
     /// Take the place of the node of this name, which has lost its data and is not running
     #[arg(long)]
-    replace: bool,
+    pub(super) replace: bool,
     /// From `tenure token create`
     #[arg(env = "TENURE_JOIN_TOKEN", hide_env_values = true)]
-    token: String,
+    pub(super) token: String,
 }
 
 impl NodeOptions {
@@ -74,11 +74,11 @@ impl NodeOptions {
             .context("the first node needs an address for others to join at; give --advertise HOST:PORT")
     }
 
-    fn address(&self) -> Address {
+    pub(super) fn address(&self) -> Address {
         self.advertise.clone().unwrap_or_default()
     }
 
-    fn applicant(&self, key: &KeyPair, replaces: bool) -> anyhow::Result<Applicant> {
+    pub(super) fn applicant(&self, key: &KeyPair, replaces: bool) -> anyhow::Result<Applicant> {
         check_name(&self.name).map_err(|error| anyhow!(error))?;
         let host_id = match &self.host_id {
             Some(given) => given.trim().to_owned(),

@@ -173,8 +173,8 @@ impl Notary {
 
     async fn keep_keys(&self) -> anyhow::Result<()> {
         let Some(record) = self.own_record() else { return Ok(()) };
-        let has_runtime = self.agent.has_runtime(self.agent.me().id);
-        if !has_runtime {
+        let is_keeper = self.secret.is_some() || self.agent.has_runtime(self.agent.me().id);
+        if !is_keeper {
             self.give_keys_up().await?;
         }
         let identity = self.identity();
@@ -184,7 +184,7 @@ impl Notary {
         }
         if signer == Some(current) {
             self.finish_rotation(&identity).await?;
-        } else if has_runtime && !self.signers(current).is_empty() {
+        } else if is_keeper && !self.signers(current).is_empty() {
             self.fetch_keys(current).await?;
         }
         Ok(())
@@ -196,7 +196,10 @@ impl Notary {
     }
 
     async fn fetch_keys(&self, generation: Generation) -> anyhow::Result<()> {
-        let keys: SigningKeys = self.ask_signer(generation, &Petition::Keys).await?;
+        let keys: SigningKeys = match self.secret.as_ref().filter(|_| !self.agent.has_runtime(self.agent.me().id)) {
+            Some(secret) => self.keys_by_secret(secret, generation).await?,
+            None => self.ask_signer(generation, &Petition::Keys).await?,
+        };
         let trust = &self.identity().trust;
         ensure!(keys.signer(&trust.current).is_some(), "the node that was asked does not have it");
         let trusted = trust.authorities().filter(|authority| keys.signer(authority).is_some());

@@ -28,19 +28,29 @@ pub enum Purpose {
     Peer,
     /// Open to a node that has no good certificate.
     Petition,
+    /// Under the CA that the cluster secret stands for, and not the cluster's own.
+    Enroll,
     Route,
     Relay(Lane),
     Api,
 }
 
 impl Purpose {
-    const ALL: [Self; 6] =
-        [Self::Peer, Self::Petition, Self::Route, Self::Relay(Lane::Control), Self::Relay(Lane::Traffic), Self::Api];
+    const ALL: [Self; 7] = [
+        Self::Peer,
+        Self::Petition,
+        Self::Enroll,
+        Self::Route,
+        Self::Relay(Lane::Control),
+        Self::Relay(Lane::Traffic),
+        Self::Api,
+    ];
 
     fn protocol(self) -> &'static [u8] {
         match self {
             Self::Peer => b"tenure-peer/1",
             Self::Petition => b"tenure-petition/1",
+            Self::Enroll => b"tenure-enroll/1",
             Self::Route => b"tenure-route/1",
             Self::Relay(Lane::Control) => b"tenure-relay/1",
             Self::Relay(Lane::Traffic) => b"tenure-relay-route/1",
@@ -54,7 +64,7 @@ impl Purpose {
 
     pub fn lane(self) -> Option<Lane> {
         match self {
-            Self::Peer | Self::Petition => Some(Lane::Control),
+            Self::Peer | Self::Petition | Self::Enroll => Some(Lane::Control),
             Self::Route => Some(Lane::Traffic),
             Self::Relay(lane) => Some(lane),
             Self::Api => None,
@@ -127,6 +137,10 @@ impl Tls {
 
     pub fn to_relay(&self, lane: Lane) -> &TlsConnector {
         &self.to_relay[lane as usize]
+    }
+
+    pub fn enroller(&self) -> TlsConnector {
+        speaking(Purpose::Enroll, ClientConfig::clone(self.petitioner.config()))
     }
 
     /// For a petition to the holder of this key, even if its certificate is no longer good.
