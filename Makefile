@@ -11,7 +11,7 @@ AS_ROOT := --config 'target."cfg(unix)".runner = ["$(CURDIR)/scripts/run-as-root
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 DIST := $(CARGO) build --locked --workspace --profile dist --bin tenure --bin tenure-watchdog
 
-.PHONY: build dist install demo test test-upgrade lint bench scale soak simulate mutants deps test-deps
+.PHONY: build dist portable package image install demo test test-upgrade lint bench scale soak simulate mutants deps test-deps
 
 build: deps
 	$(CARGO) build --locked --workspace
@@ -19,9 +19,22 @@ build: deps
 dist: deps
 	$(DIST)
 
+# What leaves this machine has RocksDB compiled in, and none of the flags that point at the one in .deps.
+portable: deps
+	ROCKSDB_COMPILE=1 RUSTFLAGS= $(CARGO) build --locked --profile dist --target-dir $(TARGET)/package --bins
+
+package: portable
+	scripts/install package
+	scripts/package $(TARGET)/package/dist $(TARGET)/package
+
+IMAGE := tenure:$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+image: portable
+	scripts/stage $(TARGET)/package/dist /usr/local $(TARGET)/package/image
+	docker build --file packaging/Dockerfile --tag "$(IMAGE)" $(if $(BASE),--build-arg "BASE=$(BASE)") $(TARGET)/package/image
+
 PREFIX := /usr/local
-install: dist
-	$(if $(filter 0,$(shell id -u)),,sudo) install -D -t $(PREFIX)/bin $(TARGET)/dist/tenure $(TARGET)/dist/tenure-watchdog
+install: portable
+	$(if $(filter 0,$(shell id -u)),,sudo) scripts/stage $(TARGET)/package/dist "$(PREFIX)" "$(DESTDIR)$(PREFIX)"
 
 demo: build
 	$(TARGET)/debug/tenure demo
@@ -42,7 +55,7 @@ lint: deps
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	$(CARGO) check --locked --workspace
 	PATH="$(CURDIR)/.deps/tools/bin:$$PATH" biome ci src/web
-	shellcheck .ci/run scripts/* examples/leases/*.sh
+	shellcheck .ci/run scripts/* packaging/debian/p* examples/leases/*.sh
 	flake8 --max-line-length=120 examples/leases
 	mypy --strict --cache-dir=/dev/null examples/leases
 	scripts/mutants --check
