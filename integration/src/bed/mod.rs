@@ -83,9 +83,14 @@ impl Bed {
         bed
     }
 
-    /// Writes every host's `/etc/hosts`.
+    /// Makes each host known as `NAME.test`.
     pub fn publish_names<'a>(&self, addresses: impl IntoIterator<Item = (&'a Host, Ipv4Addr)>) {
-        let entries: String = addresses.into_iter().map(|(host, ip)| format!("{ip} {}.test\n", host.name())).collect();
+        self.publish_hosts(addresses.into_iter().map(|(host, ip)| (format!("{}.test", host.name()), ip)));
+    }
+
+    /// Writes every host's `/etc/hosts`.
+    pub fn publish_hosts(&self, addresses: impl IntoIterator<Item = (String, Ipv4Addr)>) {
+        let entries: String = addresses.into_iter().map(|(name, ip)| format!("{ip} {name}\n")).collect();
         fs::write(self.sandbox.dir.join("hosts"), format!("127.0.0.1 localhost\n{entries}")).expect("hosts is written");
     }
 
