@@ -46,7 +46,8 @@ test: build test-deps
 # `make test-upgrade FROM=/path/to/tenure` upgrades from a build of the previous release, and goes back to it.
 test-upgrade: build test-deps
 	$(if $(wildcard $(FROM)),,$(error give FROM, the previous release's tenure with its tenure-watchdog beside it))
-	TENURE_PREVIOUS_BUILD=$(abspath $(FROM)) $(CARGO) $(AS_ROOT) test --locked --workspace --test scenarios formats::
+	TENURE_PREVIOUS_BUILD=$(abspath $(FROM)) $(CARGO) $(AS_ROOT) test --locked --workspace --test scenarios --test operator \
+		-- formats:: controller::an_upgrade
 
 lint: deps
 	scripts/install lint

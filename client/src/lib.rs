@@ -192,6 +192,12 @@ impl Client {
         self.fetch(request.header(reqwest::header::IF_MATCH, entity_tag).json(settings)).await
     }
 
+    /// Fails with `precondition_failed` if the policy exists.
+    pub async fn create(&self, settings: &Settings) -> Result<(), Error> {
+        let request = self.request(Method::PUT, &["policies", &settings.name]);
+        self.send(request.header(reqwest::header::IF_NONE_MATCH, "*").json(settings)).await.map(drop)
+    }
+
     /// Returns once the deletion is committed. The policy goes when its copies have stopped.
     pub async fn delete(&self, name: &str) -> Result<(), Error> {
         self.send(self.request(Method::DELETE, &["policies", name])).await.map(drop)

@@ -8,6 +8,7 @@ mod allowance;
 mod arrivals;
 pub mod audit;
 mod command;
+pub mod controller;
 mod exit;
 pub mod health;
 mod holding;

@@ -18,6 +18,8 @@ const NEAR: Duration = Duration::from_millis(2);
 pub struct Prospect<'a> {
     pub id: NodeId,
     pub host: &'a str,
+    /// The active controller is on its host.
+    pub is_beside_controller: bool,
     /// `None` while it is online.
     pub offline_for: Option<Duration>,
     /// For how long it has been outdated or unidentified.
@@ -49,6 +51,12 @@ pub fn majority(voters: usize) -> usize {
     voters / 2 + 1
 }
 
+/// How many more voters may be lost, not counting on those on the controller's host. Negative only without a quorum.
+pub fn margin(voters: usize, reachable: usize, beside_controller: usize) -> i64 {
+    let spare = reachable as i64 - majority(voters) as i64;
+    (spare - beside_controller as i64).max(spare.min(0))
+}
+
 /// `configured` is `Some(None)` when the policy names a witness that the cluster does not have.
 pub fn for_policy(candidates: &[Prospect], others: &[Prospect], configured: Option<Option<NodeId>>) -> Choice {
     let mut hosts = BTreeSet::new();
@@ -61,7 +69,8 @@ pub fn for_policy(candidates: &[Prospect], others: &[Prospect], configured: Opti
     others.sort_by_key(|other| {
         // In whole milliseconds, so that on one LAN a dry run and the real one agree.
         let farthest_first = Reverse(other.distance.map(|distance| distance.as_millis()));
-        (!other.can_be_chosen(), configured != Some(Some(other.id)), !other.votes_now, farthest_first, other.id)
+        let is_configured = configured == Some(Some(other.id));
+        (!other.can_be_chosen(), !is_configured, !other.votes_now, other.is_beside_controller, farthest_first, other.id)
     });
     let witnesses = one_per_host(others.into_iter(), &mut hosts);
 

@@ -6,6 +6,7 @@
 mod admin;
 mod apply;
 mod conductor;
+mod controller;
 mod copy;
 mod debugger;
 mod door;
@@ -106,6 +107,8 @@ pub struct Agent {
     desks: named::Desks,
     /// Set once the policy `default` is known to exist.
     has_default: SetOnce<()>,
+    /// Of the active controller, as its lease has it.
+    controller_host: Mutex<Option<String>>,
     traffic: traffic::Traffic,
     stopping: watch::Sender<Option<Stop>>,
     /// Has a token for each holding that is not ready for the agent to exit.
@@ -146,6 +149,7 @@ impl Agent {
             detours: Mutex::default(),
             desks: Mutex::default(),
             has_default: SetOnce::new(),
+            controller_host: Mutex::default(),
             traffic: Default::default(),
             stopping: watch::Sender::default(),
             holdings: TaskTracker::new(),
@@ -164,6 +168,7 @@ impl Agent {
             never = self.catalog.run(&[], |instance| self.lead_catalog(instance)) => never,
             never = self.node.presence.run(|| self.standing(self.me().id, Timing::DEFAULT)) => never,
             never = self.journal_standings() => never,
+            never = self.follow_controller() => never,
             error = self.follow_catalog() => error,
         }
     }

@@ -38,7 +38,7 @@ impl Agent {
             let reachable = voters.iter().filter(|voter| self.can_vote(voter.id)).count();
             let required = majority(voters.len());
             let voter_margin =
-                VoterMargin { voters: voters.len(), reachable, required, margin: reachable as i64 - required as i64 };
+                VoterMargin { voters: voters.len(), reachable, required, margin: self.margin(&voters, reachable) };
 
             let shown = state
                 .slots()
@@ -187,6 +187,7 @@ impl Agent {
             address: Some(record.address).filter(|address| !address.is_empty()),
             relay: record.is_relay,
             host_id: record.host_id,
+            starts: vitals.as_ref().map(|it| it.incarnation.0 >> u32::BITS),
             version: vitals.as_ref().and_then(|it| Some(it.release.version.as_ref()?.to_string())),
             newest_format: vitals.as_ref().map(|it| it.release.newest_format.0),
             store_format: vitals.as_ref().map(|it| it.release.store_format.0),
@@ -305,6 +306,9 @@ fn warnings(placements: &[Placement], margin: VoterMargin) -> Vec<String> {
     match margin.margin {
         ..0 => warnings
             .push(format!("there is no quorum: {} of {} voters can be reached", margin.reachable, margin.voters)),
+        0 if margin.reachable > margin.required => {
+            warnings.push("the voter margin is 0 without the voter on the controller's host".into());
+        }
         0 => warnings.push("the voter margin is 0: losing one more voter stops the workload".into()),
         _ => {}
     }

@@ -33,9 +33,11 @@ impl Agent {
             let vitals = self.vitals(id, Timing::DEFAULT);
             let distances = vitals.iter().flat_map(|vitals| vitals.distances.iter());
             let to_candidates = distances.filter(|(peer, _)| candidates.iter().any(|node| node.id == *peer));
+            let host = &catalog.nodes().get(&id)?.host_id;
             Some(Prospect {
                 id,
-                host: &catalog.nodes().get(&id)?.host_id,
+                host,
+                is_beside_controller: self.is_controllers(host),
                 offline_for: vitals.is_none().then(|| self.node.presence.silence(id)),
                 unfit_for: self.node.presence.unfit_for(id),
                 votes_now: voters.iter().any(|voter| voter.id == id),

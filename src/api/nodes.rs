@@ -18,7 +18,8 @@ pub fn routes() -> Routes {
 /// The nodes, as this one sees them
 #[utoipa::path(get, path = "/v1/nodes", responses((status = 200, body = NodeList)))]
 async fn list_nodes(api: State) -> Json<NodeList> {
-    Json(NodeList { nodes: api.agent.nodes(), stale: api.agent.misses_majority(GroupId::CATALOG) })
+    let answered_by = api.agent.me().name.clone();
+    Json(NodeList { nodes: api.agent.nodes(), answered_by, stale: api.agent.misses_majority(GroupId::CATALOG) })
 }
 
 /// Put a node out of the cluster for good

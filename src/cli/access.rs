@@ -11,6 +11,7 @@ use tenure_client::types::{ApiTokenRequest, JoinTokenRequest, Role, TokenList};
 use tenure_lease::Span;
 
 use super::output::{json, note, note_if_stale, say, table};
+use crate::controller::Agents;
 use crate::daemon::Address;
 
 const ROTATION_WITHIN: Duration = Duration::from_secs(60);
@@ -18,9 +19,10 @@ const ROTATION_WITHIN: Duration = Duration::from_secs(60);
 #[derive(clap::Args)]
 #[command(next_help_heading = "Remote agent")]
 pub struct Remote {
-    /// Ask the agent at this advertised address, and not the local one
+    /// Ask the agent at this advertised address, and not the local one; `controller` and `node upgrade` take several
     #[arg(long, global = true, env = "TENURE_SERVER", value_name = "HOST:PORT", value_parser = server)]
-    server: Option<Address>,
+    #[arg(value_delimiter = ',')]
+    server: Vec<Address>,
     /// From `tenure token create --role`; other users can see an option, but not the variable
     #[arg(long = "token", global = true, env = "TENURE_API_TOKEN", hide_env_values = true, value_name = "TOKEN")]
     api_token: Option<String>,
@@ -35,12 +37,26 @@ fn server(text: &str) -> Result<Address, String> {
 
 impl Remote {
     pub fn is_chosen(&self) -> bool {
-        self.server.is_some()
+        !self.server.is_empty()
     }
 
     /// `None` if the local agent is meant.
     pub fn client(&self) -> anyhow::Result<Option<Client>> {
-        let Some(server) = &self.server else { return Ok(None) };
+        ensure!(
+            self.server.len() <= 1,
+            "this command asks one --server; only `controller` and `node upgrade` take more"
+        );
+        self.server.first().map(|server| self.client_of(server)).transpose()
+    }
+
+    /// The local one, unless servers were named.
+    pub fn agents(&self, data_dir: impl Fn() -> anyhow::Result<PathBuf>) -> anyhow::Result<Agents> {
+        let mut clients = self.server.iter().map(|server| self.client_of(server));
+        let first = clients.next().unwrap_or_else(|| Ok(Client::local(&data_dir()?)?))?;
+        Ok(Agents::new(first, clients.collect::<Result<_, _>>()?))
+    }
+
+    fn client_of(&self, server: &Address) -> anyhow::Result<Client> {
         let token = self.api_token.as_ref().context(
             "--server needs a token in TENURE_API_TOKEN or --token; make one with `tenure token create --role ROLE`",
         )?;
@@ -50,7 +66,7 @@ impl Remote {
             ensure!(!authorities.is_empty(), "{} holds no certificate; write it with `tenure ca show`", path.display());
             Ok(authorities)
         });
-        Ok(Some(Client::remote(&server.to_string(), &token.parse()?, authorities.transpose()?)?))
+        Ok(Client::remote(&server.to_string(), &token.parse()?, authorities.transpose()?)?)
     }
 }
 

@@ -20,6 +20,7 @@ mod recovery;
 mod route;
 mod run;
 mod status;
+mod upgrade;
 mod waiting;
 mod web;
 
@@ -35,7 +36,7 @@ use tenure_client::{Client, Error, Read};
 use tenure_lease::Span;
 use tenure_lease::settings::check_name;
 
-use crate::daemon;
+use crate::{controller, daemon};
 use output::{note, say};
 
 /// How often a command that waits or follows asks again.
@@ -70,6 +71,8 @@ enum Command {
     Restore(daemon::RestoreOptions),
     /// Run this node
     Agent(daemon::AgentOptions),
+    /// Archive audit events, order upgrades, and fail legacy policies over
+    Controller(controller::Options),
     /// Run a command on one host at a time, as flock does on one
     Run(run::Options),
     #[command(flatten)]
@@ -164,9 +167,14 @@ fn run(Cli { data_dir, command, remote }: Cli) -> anyhow::Result<()> {
         Command::Enroll(options) => say(daemon::enroll(&data_dir()?, &options, |why| note(why))?),
         Command::Form(options) => say(daemon::form(&options, |why| note(why))?),
         Command::Agent(options) => daemon::run(&data_dir()?, &options),
+        Command::Controller(options) => controller::run(&remote.agents(data_dir)?, !remote.is_chosen(), &options),
         Command::Run(options) => std::process::exit(run::run(data_dir(), &remote, &options)),
         Command::Restore(options) => say(daemon::restore(&data_dir()?, &options)?),
         Command::Ask(Ask::Raft(command)) if command.is_offline() => command.run_offline(&data_dir()?),
+        Command::Ask(Ask::Node(nodes::NodeCommand::Upgrade(options))) => {
+            upgrade::run(&remote.agents(data_dir)?, &options)
+                .map_err(|error| explain_absent_agent(error, &data_dir().unwrap_or_default()))
+        }
         Command::Ask(ask) => {
             if let Some(client) = remote.client()? {
                 return ask.run(&client);

@@ -28,6 +28,8 @@ pub enum NodeCommand {
         #[arg(value_parser = super::name)]
         node: String,
     },
+    /// Run a command that restarts each node's agent, in an order that keeps every majority
+    Upgrade(super::upgrade::Options),
     /// Put a node out of the cluster for good
     Remove {
         #[arg(value_parser = super::name)]
@@ -52,6 +54,7 @@ impl NodeCommand {
                 client.undrain(&node).await?;
                 say(format_args!("Node {node} can have slots again."))
             }
+            Self::Upgrade(_) => unreachable!("it may ask several agents, and is run before one is chosen"),
             Self::Remove { node } => {
                 client.remove_node(&node).await?;
                 say(format_args!("Node {node} is removed. Its agent stops as soon as it hears of this."))

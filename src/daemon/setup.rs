@@ -82,12 +82,7 @@ impl NodeOptions {
         check_name(&self.name).map_err(|error| anyhow!(error))?;
         let host_id = match &self.host_id {
             Some(given) => given.trim().to_owned(),
-            None => {
-                let id = std::fs::read_to_string(MACHINE_ID).ok().filter(|id| !id.trim().is_empty());
-                id.with_context(|| format!("{MACHINE_ID} is missing or empty; name this host with --host-id"))?
-                    .trim()
-                    .to_owned()
-            }
+            None => machine_id()?,
         };
         check_host_id(&host_id).map_err(|error| anyhow!(error))?;
         Ok(Applicant {
@@ -99,6 +94,11 @@ impl NodeOptions {
             replaces,
         })
     }
+}
+
+pub fn machine_id() -> anyhow::Result<String> {
+    let id = std::fs::read_to_string(MACHINE_ID).ok().map(|id| id.trim().to_owned()).filter(|id| !id.is_empty());
+    id.with_context(|| format!("{MACHINE_ID} is missing or empty; name this host with --host-id"))
 }
 
 fn require_no_node(dir: &DataDir, path: &Path) -> anyhow::Result<()> {

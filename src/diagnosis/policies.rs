@@ -35,6 +35,10 @@ fn margin(Policy { lease, stale, .. }: &Policy) -> Option<Finding> {
                 "join nodes on further hosts; one with `--runtime none` will do as a witness",
             )
         }
+        0 if margin.reachable > margin.required => {
+            let message = "it has no voter to spare but the one on the controller's host";
+            bad(Warning, "margin", message, "run the controller on a host where none of its voters is")
+        }
         0 => {
             let message = format!("without {offline}, losing one more voter stops the workload");
             bad(

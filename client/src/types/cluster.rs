@@ -10,6 +10,9 @@ use utoipa::ToSchema;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeList {
+    /// The node whose view this is.
+    #[serde(default)]
+    pub answered_by: String,
     pub nodes: Vec<Node>,
     /// That node does not reach a majority of the catalog's voters, so the list may be out of date.
     pub stale: bool,
@@ -24,6 +27,9 @@ pub struct Node {
     #[serde(default)]
     pub relay: bool,
     pub host_id: String,
+    /// How often its agent has started. Null while the node is offline.
+    #[serde(default)]
+    pub starts: Option<u64>,
     /// Empty while the node is offline.
     pub runtimes: Vec<RuntimeKind>,
     pub excluded: Option<Exclusion>,

@@ -2,6 +2,7 @@
 
 mod api;
 mod common;
+mod controller;
 mod debugger;
 mod diagnosis;
 mod fuzzing;

@@ -13,4 +13,5 @@ mod settings;
 mod state;
 mod succession;
 mod traffic;
+mod upgrade;
 mod voters;

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use tenure_lease::WitnessWarning::{ConfiguredWitnessUnavailable, NoEligibleWitness, WitnessNearCandidate};
-use tenure_lease::voters::{Prospect, for_catalog, for_policy};
+use tenure_lease::voters::{Prospect, for_catalog, for_policy, margin};
 use tenure_lease::{NodeId, WitnessWarning};
 
 use crate::fixture::{node, seeded};
@@ -13,6 +13,7 @@ fn online(names: &str) -> Vec<Prospect<'_>> {
     let prospect = |(position, name)| Prospect {
         id: node(name).id,
         host: &names[position..=position],
+        is_beside_controller: false,
         offline_for: None,
         unfit_for: Duration::ZERO,
         votes_now: false,
@@ -77,6 +78,26 @@ fn the_farthest_witness_is_taken_and_a_near_one_is_warned_of() {
         others.iter_mut().zip(micros).for_each(|(other, micros)| other.distance = micros.map(Duration::from_micros));
         assert_eq!(choose(&online("ab"), &others, configured), (voters.into(), warning));
     }
+}
+
+#[test]
+fn the_controllers_host_is_a_new_witness_only_if_no_other_will_do() {
+    for (others, votes_now, configured, voters) in [
+        ("xy", false, None, "aby"),
+        ("x", false, None, "abx"),
+        ("xy", true, None, "abx"),
+        ("xy", false, Some('x'), "abx"),
+    ] {
+        let mut others = online(others);
+        others[0] =
+            Prospect { is_beside_controller: true, votes_now, distance: Some(Duration::from_secs(1)), ..others[0] };
+        assert_eq!(choose(&online("ab"), &others, configured).0, voters);
+    }
+}
+
+#[test]
+fn a_voter_on_the_controllers_host_adds_no_margin_and_still_makes_a_quorum() {
+    assert_eq!([margin(5, 5, 0), margin(5, 5, 1), margin(3, 3, 1), margin(3, 2, 1), margin(3, 1, 1)], [2, 1, 0, 0, -1]);
 }
 
 #[test]
