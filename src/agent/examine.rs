@@ -18,14 +18,15 @@ const CHECKUP_WITHIN: Duration = Duration::from_secs(3);
 
 #[async_trait]
 pub trait Examiner: Send + Sync {
-    async fn examine(&self) -> HostFacts;
+    /// `None` for a simulated host.
+    async fn examine(&self) -> Option<HostFacts>;
     fn newest_signing_key(&self) -> Option<Generation>;
 }
 
 impl Agent {
     pub(super) async fn checkup(&self) -> Checkup {
         let host = match self.examiner.get() {
-            Some(examiner) => Some(examiner.examine().await),
+            Some(examiner) => examiner.examine().await,
             None => None,
         };
         Checkup { host, ..self.own_readings() }

@@ -116,7 +116,7 @@ pub struct Agent {
     /// One replay of a history at a time, which leaves a thread for renewals.
     replays: tokio::sync::Semaphore,
     pub meter: Meter,
-    /// Knows of the real host. A simulated one has none.
+    /// Set once the host and its keys are at hand.
     pub examiner: OnceLock<Box<dyn Examiner>>,
     recovering: salvage::Turn,
     /// A peer is in a format that this release does not know.

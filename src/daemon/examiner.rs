@@ -24,8 +24,8 @@ pub(super) struct HostExaminer {
 
 #[async_trait]
 impl Examiner for HostExaminer {
-    async fn examine(&self) -> HostFacts {
-        facts(&self.data_dir, &self.credentials.identity(), &self.kinds, &self.options).await
+    async fn examine(&self) -> Option<HostFacts> {
+        Some(facts(&self.data_dir, &self.credentials.identity(), &self.kinds, &self.options).await)
     }
 
     fn newest_signing_key(&self) -> Option<Generation> {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tenure::agent::{Agent, Parts, Stop};
+use tenure::agent::{Agent, Examiner, Parts, Stop};
+use tenure::catalog::Generation;
+use tenure::diagnosis::HostFacts;
 use tenure::peer::Inbox;
 use tenure::runtime::Runtime;
 use tenure_lease::settings::RuntimeKind;
@@ -47,6 +49,22 @@ pub struct Machine {
     pub agent_stopped: u32,
     pub disk_stalled: u32,
     last_lazy_sync: Moment,
+}
+
+/// Nothing passes the CA's key on here, so the founder alone has it.
+struct Keys {
+    is_founder: bool,
+}
+
+#[async_trait::async_trait]
+impl Examiner for Keys {
+    async fn examine(&self) -> Option<HostFacts> {
+        None
+    }
+
+    fn newest_signing_key(&self) -> Option<Generation> {
+        self.is_founder.then_some(0)
+    }
 }
 
 pub fn paused_runtime(seed: u64) -> tokio::runtime::Runtime {
@@ -102,10 +120,12 @@ impl Machine {
             leader_follows_holder,
             salt: seed as u32,
         };
+        let is_founder = self.index == 0;
         let (opened, agent) = watch::channel(None);
         let (sigterm, mut signals) = watch::channel(None);
         let main = runtime.spawn(async move {
             let agent = Agent::open(parts).await.expect("a simulated disk does not fail");
+            _ = agent.examiner.set(Box::new(Keys { is_founder }));
             opened.send_replace(Some(agent.clone()));
             let stopped = async {
                 let stop = signals.wait_for(Option::is_some).await.ok().and_then(|stop| *stop);
