@@ -1,6 +1,7 @@
 //! Tenure's REST types and client.
 
 mod leases;
+mod modes;
 mod token;
 pub mod types;
 mod watch;

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::mode::Mode;
 use crate::{GroupId, Revision, Slot, Token};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -59,6 +60,11 @@ pub enum Action {
     /// Somebody broke a named lease.
     #[serde(rename = "docker.availability.lease_broken")]
     LeaseBroken,
+    #[serde(rename = "docker.availability.mode_changed")]
+    ModeChanged,
+    /// An operator said that a host is off.
+    #[serde(rename = "docker.availability.node_down")]
+    NodeDown,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -90,6 +96,10 @@ pub struct Details {
     pub voters: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub former_voters: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mode: Option<Mode>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub former_mode: Option<Mode>,
 }
 
 /// Whose clock a takeover's time comes from, best first.
@@ -130,11 +140,16 @@ pub enum EndReason {
     Restart,
     Stop,
     ScaledDown,
+    /// In legacy mode, a controller took the holder for dead or failed.
+    BackendFailover,
+    /// An operator said that the holder's host is off.
+    NodeDown,
 }
 
 impl EndReason {
     pub fn is_planned(self) -> bool {
-        !matches!(self, Self::LeaseExpired | Self::Superseded | Self::HostFrozen | Self::WatchdogLost | Self::Unhealthy)
+        let is_fence = matches!(self, Self::LeaseExpired | Self::Superseded | Self::HostFrozen | Self::WatchdogLost);
+        !is_fence && !matches!(self, Self::Unhealthy | Self::BackendFailover | Self::NodeDown)
     }
 }
 
@@ -258,6 +273,11 @@ impl fmt::Display for Event {
             }
             Action::PolicyRecovered => write!(f, "{message}; tokens go on above {token}"),
             Action::LeaseBroken => write!(f, "{message} with token {token}, is broken"),
+            Action::ModeChanged => {
+                write!(f, "the mode is {}, and was {}", text(&details.mode), text(&details.former_mode))?;
+                details.message.iter().try_for_each(|why| write!(f, " ({why})"))
+            }
+            Action::NodeDown => write!(f, "the host of {from} is off"),
         }?;
         self.actor.iter().try_for_each(|actor| write!(f, ", by {actor}"))?;
         details.note.iter().try_for_each(|note| write!(f, ": {note:?}"))

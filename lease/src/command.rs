@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::audit::EndReason;
+use crate::mode::Switch;
 use crate::named::Batch;
 use crate::operation::{Step, Task};
 use crate::settings::Settings;
@@ -110,6 +111,26 @@ pub enum Command {
     Reopen,
     /// What applications have asked of the leader since its last such entry.
     Named(Batch),
+    /// Takes effect only as the switch after `turn`. With no actor it is the leader's.
+    Mode {
+        turn: u64,
+        switch: Switch,
+        actor: Option<String>,
+        note: Option<String>,
+    },
+    /// In legacy mode: lets any candidate have the slot, on the same condition as `Grant`. Two copies may then run.
+    FailOver {
+        slot: Slot,
+        after: EntryId,
+        actor: String,
+    },
+    /// An operator's word that the node's host is off, and so every copy that it had up to the token `upto`.
+    Down {
+        node: NodeRef,
+        upto: Token,
+        actor: String,
+        note: Option<String>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -132,6 +153,9 @@ pub struct Renewal {
     /// Asks to keep the copy running even if no further renewal gets through. Only for the available mode.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unfenced: bool,
+    /// Asks that the slot be reserved, or stay so. A renewal without this says that the watchdog has a deadline.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub retains: bool,
 }
 
 /// All that the group needs to know of one candidate's side of things.
@@ -150,6 +174,9 @@ pub struct Condition {
     /// When it claimed that token, if its clock could not be trusted at the time and now can.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub claimed_at: Option<(Token, WallTime)>,
+    /// Why it cannot adopt the container for which that token is reserved. Boxed, for every entry has room for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cannot_adopt: Option<Box<(Token, String)>>,
 }
 
 impl Condition {
@@ -205,6 +232,10 @@ pub enum Rejection {
     Deleting,
     #[error("the policy is strict, so no copy may outlive its lease")]
     Strict,
+    #[error("the policy is in lease mode, so no copy may be without a deadline")]
+    Leased,
+    #[error("the slot is reserved for a copy that may run with no deadline")]
+    Reserved,
     #[error("nothing is granted until the leases from before the recovery have run out")]
     Embargoed,
     #[error("the command does not fit this policy")]
@@ -229,6 +260,9 @@ impl Command {
         "embargo",
         "reopen",
         "leases",
+        "mode",
+        "failover",
+        "down",
     ];
 
     pub fn kind(&self) -> &'static str {
@@ -248,6 +282,9 @@ impl Command {
             Self::Embargo => "embargo",
             Self::Reopen => "reopen",
             Self::Named(_) => "leases",
+            Self::Mode { .. } => "mode",
+            Self::FailOver { .. } => "failover",
+            Self::Down { .. } => "down",
         }
     }
 
@@ -278,6 +315,7 @@ impl Command {
         match self {
             Self::Grant { slot, .. }
             | Self::Expire { slot, .. }
+            | Self::FailOver { slot, .. }
             | Self::Renew { renewal: Renewal { slot, .. }, .. }
             | Self::Release { release: Release { slot, .. }, .. } => Some(*slot),
             _ => None,
@@ -287,14 +325,14 @@ impl Command {
     /// The node that the command is from or for.
     pub fn node(&self) -> Option<&NodeRef> {
         match self {
-            Self::Grant { to: node, .. } | Self::Forget { node } => Some(node),
+            Self::Grant { to: node, .. } | Self::Forget { node } | Self::Down { node, .. } => Some(node),
             _ => self.speaker(),
         }
     }
 
-    /// A renewal for `ttl` that claims nothing.
+    /// A renewal for `ttl` that claims nothing, and is followed by another.
     pub fn is_plain_renewal(&self, ttl: Duration) -> bool {
-        matches!(self, Self::Renew { renewal, .. } if renewal.claims.is_none() && renewal.ttl == ttl)
+        matches!(self, Self::Renew { renewal, .. } if renewal.claims.is_none() && !renewal.retains && renewal.ttl == ttl)
     }
 
     pub fn token(&self) -> Option<Token> {
@@ -317,6 +355,7 @@ impl Command {
                 | Self::Voters { .. }
                 | Self::Reopen
                 | Self::Named(_)
+                | Self::Mode { switch: Switch::Enter(_) | Switch::Note(_), .. }
         )
     }
 
@@ -346,6 +385,9 @@ impl fmt::Display for Command {
             Self::Expire { slot, after } => {
                 write!(f, "slot {slot} is freed, if unchanged since entry {}", after.index)
             }
+            Self::Renew { node, renewal: Renewal { slot, token, retains: true, .. } } => {
+                write!(f, "{node} keeps slot {slot} with token {token} and no deadline")
+            }
             Self::Renew { node, renewal: Renewal { slot, token, ttl, claims, .. } } => {
                 let verb = if claims.is_some() { "claims" } else { "renews" };
                 write!(f, "{node} {verb} slot {slot} with token {token} for {}", Span(*ttl))
@@ -368,6 +410,11 @@ impl fmt::Display for Command {
             Self::Embargo => write!(f, "nothing is granted until the recovery's wait is over"),
             Self::Reopen => write!(f, "the recovery's wait is over, and grants resume"),
             Self::Named(batch) => batch.fmt(f),
+            Self::Mode { switch, actor, .. } => write!(f, "{} {switch}", actor.as_deref().unwrap_or("the leader")),
+            Self::FailOver { slot, after, actor } => {
+                write!(f, "{actor} fails slot {slot} over, if unchanged since entry {}", after.index)
+            }
+            Self::Down { node, actor, .. } => write!(f, "{actor} says that the host of {node} is off"),
         }
     }
 }
@@ -391,6 +438,9 @@ impl fmt::Display for Condition {
         }
         if self.stuck {
             write!(f, "; its copy will not die")?;
+        }
+        if let Some((_, why)) = self.cannot_adopt.as_deref() {
+            write!(f, "; it cannot adopt the container: {why}")?;
         }
         match self.failure.as_ref().map(|failure| failure.exit.code) {
             Some(Some(code)) => write!(f, "; its copy last exited with code {code}"),

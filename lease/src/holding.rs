@@ -24,6 +24,7 @@ pub struct Holding {
     /// `None` until the claim is committed.
     deadline: Option<Deadline>,
     fencing: Fencing,
+    retention: Retention,
     /// Unanswered renewals, oldest first, and the deadline that each would earn.
     unanswered: VecDeque<(Stamp, Deadline)>,
     last_sent: Option<Moment>,
@@ -53,6 +54,17 @@ enum Fencing {
     },
 }
 
+/// Outside lease mode a copy has no deadline at all, for as long as the log reserves its slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Retention {
+    Leased,
+    /// Since the renewal after this stamp.
+    Asking(Stamp),
+    Retained,
+    /// It takes a deadline only once the group answers, so that being cut off now stops nothing.
+    Returning,
+}
+
 impl Holding {
     pub fn claim(slot: Slot, token: Token, version: Revision, timing: Timing) -> Self {
         Self {
@@ -64,6 +76,7 @@ impl Holding {
             stage: Stage::Claiming(version),
             deadline: None,
             fencing: Fencing::Fenced,
+            retention: Retention::Leased,
             unanswered: VecDeque::new(),
             last_sent: None,
             is_retry_waived: false,
@@ -74,8 +87,11 @@ impl Holding {
     }
 
     pub fn resume(slot: Slot, token: Token, deadline: Deadline, timing: Timing, now: Moment) -> Self {
+        let is_retained = deadline == Deadline::NEVER;
+        let deadline = if is_retained { Deadline::abrupt(now) } else { deadline };
         let until = deadline.term_at;
         Self {
+            retention: if is_retained { Retention::Retained } else { Retention::Leased },
             fencing: if until.since(now) > Timing::MAX_TTL { Fencing::Unfenced { until } } else { Fencing::Fenced },
             stage: Stage::Resuming,
             deadline: Some(deadline),
@@ -98,6 +114,7 @@ impl Holding {
     /// When the watchdog is to stop the copy.
     pub fn deadline(&self) -> Option<Deadline> {
         match self.fencing {
+            _ if self.is_retained() => Some(Deadline::NEVER),
             Fencing::Unfenced { until } => {
                 Some(Deadline { term_at: until, kill_at: until + self.timing.fence_grace() })
             }
@@ -124,6 +141,24 @@ impl Holding {
         };
     }
 
+    pub fn is_retained(&self) -> bool {
+        matches!(self.retention, Retention::Retained | Retention::Returning)
+    }
+
+    /// Follows the policy's mode.
+    pub fn set_retaining(&mut self, retains: bool) {
+        self.retention = match (self.retention, retains && self.ended.is_none()) {
+            (Retention::Leased, true) => {
+                self.last_sent = None;
+                Retention::Asking(self.last_stamp)
+            }
+            (Retention::Asking(_), false) => Retention::Leased,
+            (Retention::Retained, false) => Retention::Returning,
+            (Retention::Returning, true) => Retention::Retained,
+            (unchanged, _) => unchanged,
+        };
+    }
+
     /// Whether a copy may be started: this run of the agent has had a renewal accepted.
     pub fn is_confirmed(&self) -> bool {
         self.stage == Stage::Held && self.ended.is_none()
@@ -139,6 +174,10 @@ impl Holding {
     }
 
     pub fn renewal_due(&self) -> Moment {
+        // A restart grace keeps a controller from taking the agent's absence for a death.
+        if self.retention == Retention::Retained && self.stage == Stage::Held && self.restart_grace.is_none() {
+            return Moment::NEVER;
+        }
         let pace = self.lowering.map_or(self.timing, |(_, lower)| lower);
         let hurries = self.is_retrying() && !self.is_retry_waived;
         let after = |sent| if hurries { sent + pace.retry_every() } else { pace.renewal_after(sent) };
@@ -178,7 +217,8 @@ impl Holding {
         self.unanswered.push_back((stamp, earned));
         (self.last_sent, self.last_stamp, self.is_retry_waived) = (Some(now), stamp, false);
         let (claims, unfenced) = (self.claiming(), self.fencing != Fencing::Fenced);
-        Renewal { slot: self.slot, token: self.token, stamp, ttl: timing.ttl(), claims, unfenced }
+        let retains = self.retention != Retention::Leased;
+        Renewal { slot: self.slot, token: self.token, stamp, ttl: timing.ttl(), claims, unfenced, retains }
     }
 
     /// The renewal was committed and accepted.
@@ -196,6 +236,14 @@ impl Holding {
         if matches!(self.fencing, Fencing::Asking(before) if stamp > before) {
             self.fencing = Fencing::Unfenced { until: now + UNFENCED_FOR };
         }
+        match self.retention {
+            Retention::Asking(before) if stamp > before => self.retention = Retention::Retained,
+            // A reply that was slow would leave too little to ride out a blip.
+            Retention::Returning if earned.term_at.since(now) > self.timing.ttl() / 2 => {
+                (self.retention, self.last_sent) = (Retention::Leased, None);
+            }
+            _ => {}
+        }
     }
 
     /// Ends the holding if its time is up. A renewal that succeeds later does not bring it back.
@@ -209,7 +257,10 @@ impl Holding {
     pub fn end(&mut self, reason: EndReason, now: Moment) {
         let lost = matches!(reason, EndReason::LeaseExpired | EndReason::Superseded);
         self.ended.get_or_insert(if lost && self.thawed.is_some() { EndReason::HostFrozen } else { reason });
-        self.fencing = Fencing::Fenced;
+        if self.is_retained() {
+            self.deadline = Some(Deadline::NEVER);
+        }
+        (self.fencing, self.retention) = (Fencing::Fenced, Retention::Leased);
         let grace = if reason == EndReason::Superseded { Duration::ZERO } else { self.timing.fence_grace() };
         self.limit(|deadline| deadline.earliest(Deadline { term_at: now, kill_at: now + grace }));
     }

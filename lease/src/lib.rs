@@ -13,6 +13,7 @@ mod exit;
 pub mod health;
 mod holding;
 mod ids;
+pub mod mode;
 pub mod named;
 pub mod operation;
 pub mod planner;

@@ -31,12 +31,14 @@ impl Situation<'_> {
     pub fn prospect(&self, node: &NodeRef) -> String {
         if let Some((slot, lease)) = self.state.lease_of(node.id) {
             let copy = match self.state.fitness(lease) {
+                _ if let Some(container) = &lease.adopts => return format!("is to adopt the container {container}"),
                 _ if lease.claim.is_none() => return format!("has been granted slot {slot}, and has yet to claim it"),
                 _ if let Err(exclusion) = (self.standing)(node.id) => format!("it is excluded ({exclusion})"),
                 Fitness::NotReady => "its copy is not ready".into(),
                 Fitness::Ready | Fitness::Proven => "its copy is ready".into(),
             };
-            return format!("holds slot {slot} with token {}, and {copy}", lease.token);
+            let terms = if lease.is_retained() { " and no deadline" } else { "" };
+            return format!("holds slot {slot} with token {}{terms}, and {copy}", lease.token);
         }
         let is_ready = |other: &&NodeRef| self.readiness(other) == Readiness::Ready;
         let ahead: Vec<_> = self.spares().take_while(|it| *it != node).filter(is_ready).map(|it| &*it.name).collect();

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::audit::EndReason;
+use crate::mode::Mode;
 use crate::operation::Task;
 use crate::{
     Command, Condition, Config, Lease, NodeId, NodeRef, PolicyState, Preparation, Slot, SlotState, Standing, Timing,
@@ -59,7 +60,10 @@ pub fn protected_for(slot: &SlotState, timing: Timing) -> Duration {
 }
 
 pub(crate) fn has_given_up(reason: EndReason) -> bool {
-    matches!(reason, EndReason::Unhealthy | EndReason::WatchdogLost | EndReason::HostShutdown)
+    matches!(
+        reason,
+        EndReason::Unhealthy | EndReason::WatchdogLost | EndReason::HostShutdown | EndReason::BackendFailover
+    )
 }
 
 impl<'a> Situation<'a> {
@@ -116,7 +120,7 @@ impl<'a> Situation<'a> {
         let still_serves = |lease: &Lease| {
             lease.is_unfenced() && self.report(lease.node.id).is_some_and(|it| it.running == Some(lease.token))
         };
-        if state.lease.as_ref().is_some_and(still_serves) {
+        if state.lease.as_ref().is_some_and(|lease| lease.is_reserved() || still_serves(lease)) {
             return None;
         }
         let after = state.changed;
@@ -126,8 +130,8 @@ impl<'a> Situation<'a> {
         }
     }
 
-    fn successor(&self, slot: Slot, state: &SlotState) -> Option<&NodeRef> {
-        if !self.state.wants(slot) || self.state.is_embargoed() {
+    pub(crate) fn successor(&self, slot: Slot, state: &SlotState) -> Option<&NodeRef> {
+        if !self.state.wants(slot) || self.state.is_embargoed() || self.state.adoption().is_some() {
             return None;
         }
         let lapsed = state.lease.as_ref();
@@ -140,6 +144,9 @@ impl<'a> Situation<'a> {
 
         let mut line: Vec<&NodeRef> = self.config.candidates.iter().collect();
         line.retain(|node| self.own_slot(node.id).is_none_or(|own| own == slot));
+        if let Some((id, reason)) = former.filter(|(_, reason)| self.awaits_controller(*reason)) {
+            line.retain(|node| node.id == id && !has_given_up(reason));
+        }
         line.sort_by_key(|node| {
             let is_heir = self.heir(slot) == Some(node.id);
             let is_last_resort = self.can_start(node.id) && !self.has_standby(node.id);
@@ -155,6 +162,13 @@ impl<'a> Situation<'a> {
         let is_worth_waiting_for = |node| former.is_none() && self.readiness(node) == Readiness::Pending;
         let first = line.into_iter().find(|node| self.can_start(node.id) || is_worth_waiting_for(node));
         first.filter(|node| self.can_start(node.id))
+    }
+
+    /// Whether a slot that was left for this reason may go back to its node, and no further, until somebody says so.
+    pub fn awaits_controller(&self, reason: EndReason) -> bool {
+        let is_started = self.state.operations().running().is_some_and(|operation| operation.task == Task::Start);
+        let is_asked_for = reason.is_planned() || reason == EndReason::BackendFailover || is_started;
+        self.state.modes().mode == Mode::Legacy && !is_asked_for
     }
 
     /// The node that a planned move has prepared for the slot.
@@ -197,6 +211,11 @@ impl<'a> Situation<'a> {
         let task = self.state.operations().running().map(|operation| &operation.task);
         if matches!(task, Some(Task::Move(planned)) if planned.to.id == node) || self.own_slot(node).is_some() {
             return Duty::Prepare;
+        }
+        let is_settled =
+            |(_, slot): (_, &SlotState)| slot.lease.as_ref().is_some_and(|it| self.must_leave(&it.node).is_none());
+        if self.state.modes().removes_standbys && self.state.wanted_slots().all(is_settled) {
+            return Duty::Discard;
         }
         let ahead = self.spares().take_while(|other| other.id != node).filter(|it| self.last_failure(it.id).is_none());
         let ahead: Vec<_> = ahead.map(|other| self.readiness(other)).collect();

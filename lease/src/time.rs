@@ -19,6 +19,8 @@ pub struct Moment {
 }
 
 impl Moment {
+    pub const NEVER: Self = Self { nanos: u64::MAX };
+
     pub fn after_boot(uptime: Duration) -> Self {
         Self::default() + uptime
     }
@@ -56,6 +58,9 @@ pub struct Deadline {
 }
 
 impl Deadline {
+    /// For a copy whose slot is reserved.
+    pub const NEVER: Self = Self { term_at: Moment::NEVER, kill_at: Moment::NEVER };
+
     /// Kill at `moment`, with no grace.
     pub fn abrupt(moment: Moment) -> Self {
         Self { term_at: moment, kill_at: moment }

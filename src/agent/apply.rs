@@ -68,6 +68,7 @@ impl Agent {
     ) -> Result<Applied, AdminError> {
         settings.validate()?;
         self.refresh_catalog().await?;
+        settings.mode_key().map_or(Ok(()), |_| self.require_finalized("adoption, `fallback` or `settle`"))?;
         let candidates = self.read_catalog(|catalog| resolve_nodes(catalog, &settings))?;
         let (name, settings) = (settings.name.clone(), Box::new(settings));
         if !self.read_catalog(|catalog| catalog.groups_by_name().contains_key(&name)) {
@@ -109,6 +110,10 @@ impl Agent {
             Ok(policy) if !policy.deleting && policy.settings.has_workload() != settings.has_workload() => {
                 let why = "a policy either runs a workload or holds named leases; to change which, delete it first";
                 Invalid::at("", why).into()
+            }
+            Ok(policy) if !policy.deleting && settings.adopt.is_some() => {
+                let why = "only a new policy adopts a container; remove `adopt`, or give the policy another name";
+                Invalid::at("/adopt", why).into()
             }
             _ => being_deleted(&settings.name),
         }

@@ -39,6 +39,7 @@ impl Agent {
             keep_members(&instance, self.news(&policy.state), wanted),
             instance.place_leadership(holder),
             self.follow_replaced_nodes(policy, &instance),
+            self.keep_mode(policy, &instance),
             self.lift_embargo(policy, &instance),
             self.audit_voters(policy, &instance),
             self.publish_route(policy),
@@ -124,7 +125,7 @@ impl Agent {
                 is_removed && heir.is_none_or(|heir| self.is_online(heir.id))
             };
             let forget = |state: &PolicyState| {
-                let (_, stray) = state.strays().find(|(_, stray)| is_gone(&stray.node))?;
+                let (_, stray) = state.strays().find(|(_, stray)| !stray.is_reserved() && is_gone(&stray.node))?;
                 Some(Command::Forget { node: stray.node.clone() })
             };
             if let Some(command) = policy.state.read(|state| update(state.config()?).or_else(|| forget(state))) {

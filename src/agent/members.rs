@@ -125,6 +125,11 @@ fn policy_needs(status @ Policy { settings, lease, .. }: &Policy, node: &str) ->
     if settings.route.iter().flat_map(|route| &route.ingress).any(|name| name == node) {
         return Some(format!("it is an ingress of {policy}, so first apply that without it"));
     }
+    if lease.retained_holders.iter().any(|retained| retained.holder_node_id == node) {
+        return Some(format!(
+            "it may run a copy of {policy} with no deadline; if its host is off, first `tenure node down` it"
+        ));
+    }
     let is_offline = lease.excluded_nodes.iter().any(|out| out.node_id == node && out.reason == Exclusion::Offline);
     if !is_offline && status.is_held_by(node) {
         return Some(format!("it still holds a slot of {policy}, so wait until it has handed that off"));

@@ -4,6 +4,7 @@
 //! whenever it leads (`leader`), and its own side as a candidate (`placement`, and `tenure` for each holding).
 
 mod admin;
+mod adoption;
 mod apply;
 mod conductor;
 mod controller;
@@ -19,6 +20,8 @@ mod leader;
 mod logs;
 mod members;
 mod meter;
+mod mode_view;
+mod modes;
 mod named;
 mod news;
 mod operate;
@@ -45,7 +48,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tenure_lease::settings::RuntimeKind;
-use tenure_lease::{Deadline, Exclusion, GroupId, Incarnation, NodeId, NodeRef, PolicyState, Pulse, Standing, Timing};
+use tenure_lease::{
+    Deadline, Exclusion, GroupId, Incarnation, Moment, NodeId, NodeRef, PolicyState, Pulse, Standing, Timing,
+};
 use tenure_raft_store::Store;
 use tokio::sync::{SetOnce, watch};
 use tokio_util::task::TaskTracker;
@@ -76,6 +81,7 @@ pub struct Parts {
     pub store: Store,
     pub guard: Arc<dyn Guard>,
     pub runtimes: BTreeMap<RuntimeKind, Arc<dyn Runtime>>,
+    pub capabilities: Arc<[String]>,
     /// Addresses to try until this node's own replica of the catalog has some.
     pub seeds: BTreeMap<NodeId, String>,
     pub leader_follows_holder: bool,
@@ -97,6 +103,8 @@ pub struct Agent {
     node: Arc<Services>,
     guard: Arc<dyn Guard>,
     runtimes: BTreeMap<RuntimeKind, Arc<dyn Runtime>>,
+    capabilities: Arc<[String]>,
+    began: Moment,
     pulse: Mutex<Pulse>,
     leader_follows_holder: bool,
     catalog: Group<Catalog>,
@@ -126,7 +134,8 @@ pub struct Agent {
 impl Agent {
     /// Reads what is stored. Nothing is done for any policy until `run`.
     pub async fn open(parts: Parts) -> std::io::Result<Arc<Self>> {
-        let Parts { me, clock, network, store, guard, runtimes, seeds, leader_follows_holder, salt } = parts;
+        let Parts { me, clock, network, store, guard, runtimes, capabilities, seeds, leader_follows_holder, salt } =
+            parts;
         let Incarnation(last) = store.get_meta("incarnation").await?.unwrap_or_default();
         // Two clones of one store count alike. The salt keeps them from both claiming one grant.
         let incarnation = Incarnation((((last >> u32::BITS) + 1) << u32::BITS) | u64::from(salt));
@@ -138,9 +147,11 @@ impl Agent {
         }
         Ok(Arc::new(Self {
             catalog: Group::new(&node, GroupId::CATALOG, Timing::DEFAULT),
+            began: node.clock.now(),
             node,
             guard,
             runtimes,
+            capabilities,
             pulse: Mutex::default(),
             roll: Mutex::default(),
             turns: conductor::Turns::default(),
@@ -218,6 +229,7 @@ impl Agent {
         let identity_pending = !self.roll.lock().has_me;
         Vitals {
             runtimes: self.runtimes.keys().copied().collect(),
+            capabilities: self.capabilities.clone(),
             watchdog_missing: self.watchdog_is_missing(),
             identity_pending,
             release: self.own_release(),

@@ -7,15 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tenure_lease::audit::EndReason;
-use tenure_lease::{Command, Condition, Config, Holding, PlacementId, Release, Restarts, Timing, Token};
+use tenure_lease::{Command, Condition, Config, Deadline, Holding, PlacementId, Release, Restarts, Timing, Token};
 use tokio::sync::watch;
 
 use super::tenure::Tenure;
 use super::{Agent, Door, PolicyGroup};
-use crate::runtime::CopySpec;
-
-/// A watchdog beats twice a second. One that has missed a few would keep a new copy waiting.
-const WATCHDOG_PROMPT_WITHIN: Duration = Duration::from_secs(2);
+use crate::runtime::{Armed, CopySpec};
 
 pub(super) struct Placement<'a> {
     pub agent: &'a Agent,
@@ -73,9 +70,12 @@ impl<'a> Placement<'a> {
         let mut last_token = Token::default();
         if let Some(armed) = guard.armed(self.id) {
             last_token = armed.token;
-            let holding =
-                Holding::resume(armed.slot, armed.token, armed.deadline, self.timing(), self.agent.node.clock.now());
-            Tenure::new(self, holding).run(&mut restarts).await;
+            // An adoption arms the gate before it puts the container in, and only the log can tell that from an exit.
+            if armed.deadline == Deadline::NEVER && !guard.is_occupied(self.id) {
+                self.policy.state.until(|state| (state.last_token() >= armed.token).then_some(())).await;
+                Box::pin(self.adopt(armed.token)).await;
+            }
+            Tenure::new(self, self.resume(armed)).run(&mut restarts).await;
         } else {
             // A lease that this agent has no record of is not released but left to run out: its copy may be
             // under another run directory, where only that directory's watchdog can vouch for its death.
@@ -90,6 +90,11 @@ impl<'a> Placement<'a> {
             let holding = tokio::select! {
                 biased;
                 holding = self.next_grant(last_token) => holding,
+                token = self.next_adoption() => {
+                    Box::pin(self.adopt(token)).await;
+                    let Some(armed) = guard.armed(self.id) else { continue };
+                    self.resume(armed)
+                }
                 never = Box::pin(self.disown_strays()) => never,
             };
             last_token = holding.token();
@@ -97,14 +102,17 @@ impl<'a> Placement<'a> {
         }
     }
 
+    fn resume(&self, Armed { slot, token, deadline }: Armed) -> Holding {
+        Holding::resume(slot, token, deadline, self.timing(), self.agent.node.clock.now())
+    }
+
     /// A grant that this node cannot act on at once is left unclaimed, and soon goes to the next candidate.
     async fn next_grant(&self, after: Token) -> Holding {
         let grant = self.policy.state.until(|state| {
             let (config, (slot, lease)) = (state.config()?, state.lease_of(self.id.node)?);
             let version = state.version_to_start(&self.condition.borrow().preparation)?;
-            let can_start =
-                self.agent.guard.watchdog_silence() < WATCHDOG_PROMPT_WITHIN && self.agent.stopping.borrow().is_none();
-            let is_open = lease.claim.is_none() && lease.token > after && state.wants(slot);
+            let can_start = self.agent.guard.watchdog_is_prompt() && self.agent.stopping.borrow().is_none();
+            let is_open = lease.claim.is_none() && !lease.is_reserved() && lease.token > after && state.wants(slot);
             (is_open && can_start).then(|| Holding::claim(slot, lease.token, version, config.timing()))
         });
         grant.await
@@ -115,8 +123,11 @@ impl<'a> Placement<'a> {
         let mut disowned = None;
         loop {
             let stray = self.policy.state.until(|state| {
-                let (slot, lease) =
-                    state.strays().find(|(_, it)| it.node.id == self.id.node && Some(it.token) > disowned)?;
+                let retained = state.leases().filter(|(_, lease)| lease.is_retained());
+                let (slot, lease) = state
+                    .strays()
+                    .chain(retained)
+                    .find(|(_, it)| it.node.id == self.id.node && Some(it.token) > disowned)?;
                 Some(Release { slot, token: lease.token, reason: EndReason::LeaseExpired, exit: None })
             });
             let release = stray.await;

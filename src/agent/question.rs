@@ -49,6 +49,8 @@ pub enum Query {
     Explain,
     /// For a backup.
     Seed,
+    /// The entry that a request about the mode calls for.
+    VetMode(super::modes::Asked),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -75,6 +77,8 @@ pub enum Answer {
     Explain(Option<Box<Explanation>>),
     /// With whether it is stale.
     Seed((Option<Box<Seed>>, bool)),
+    /// `None` if the request has been met.
+    VetMode(Result<Option<Box<tenure_lease::Command>>, String>),
 }
 
 /// A function that takes one kind of answer out of its variant.

@@ -167,6 +167,10 @@ impl Agent {
             }
             Query::Verify => Answer::Verify(Box::new(instance.tape(&self.policy(group)?.state, stale).verify().await)),
             Query::Explain => Answer::Explain(self.explanation(&*self.policy(group)?, instance, stale).map(Box::new)),
+            Query::VetMode(asked) => {
+                let vetted = self.vet_mode(&*self.policy(group)?, &instance.voters(), asked)?;
+                Answer::VetMode(vetted.map(|command| command.map(Box::new)))
+            }
             Query::Seed => Answer::Seed((self.policy(group)?.state.read(|state| state.seed()).map(Box::new), stale)),
         })
     }

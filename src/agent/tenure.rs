@@ -177,6 +177,8 @@ impl<'a> Tenure<'a> {
         let mut restart_deadline: Option<Deadline> = None;
         // Settings that this replica still has, and that the group has said are strict by now.
         let mut outdated = None;
+        // Likewise a mode that retains copies, by its turn.
+        let mut outdated_turn = None;
         loop {
             let timing = self.placement.timing();
             if policy.state.read(|state| state.has_ended(self.token)) {
@@ -185,10 +187,17 @@ impl<'a> Tenure<'a> {
             let stop = *stopping.borrow_and_update();
             let available =
                 policy.state.read(|state| state.config().filter(|it| !it.is_strict()).map(|config| config.revision));
+            let (retaining_turn, is_reserved) = policy.state.read(|state| {
+                let is_reserved = state.reservations().any(|(_, lease)| lease.token == self.token);
+                (state.modes().mode.retains().then_some(state.modes().turn), is_reserved)
+            });
             let (renewal, wake_at) = self.update(|holding, now| {
                 holding.retime(timing, now);
                 holding.set_strict(available <= outdated);
-                if agent.watchdog_is_lost() {
+                // A replica that does not show the reservation is too old to go by.
+                let can_return = || is_reserved && stop.is_none() && agent.guard.watchdog_is_prompt();
+                holding.set_retaining(retaining_turn > outdated_turn || holding.is_retained() && !can_return());
+                if !holding.is_retained() && agent.watchdog_is_lost() {
                     holding.end(EndReason::WatchdogLost, now);
                 }
                 if let (Some(Stop::Restart(grace)), None, None) = (stop, restart_deadline, holding.ended()) {
@@ -212,11 +221,16 @@ impl<'a> Tenure<'a> {
             if let Some((renewal, reach, reading)) = renewal.filter(|_| !self.is_superseded.load(Ordering::Relaxed)) {
                 // A renewal must not let the voters act sooner than the watchdog would, should it have refused.
                 let latest = Timing::new(renewal.ttl).deadline(reading).kill_at;
-                if renewal.unfenced || watchdog_has.is_none_or(|has| has.kill_at <= latest) {
+                if renewal.unfenced || renewal.retains || watchdog_has.is_none_or(|has| has.kill_at <= latest) {
                     let question =
                         Question::Propose(agent.proposal(Command::Renew { node: agent.me().clone(), renewal }));
                     replies.push(async move {
-                        (renewal.stamp, reading, available, agent.try_ask(policy.id, &question, reach).await)
+                        (
+                            renewal.stamp,
+                            reading,
+                            (available, retaining_turn),
+                            agent.try_ask(policy.id, &question, reach).await,
+                        )
                     });
                 }
             }
@@ -233,7 +247,8 @@ impl<'a> Tenure<'a> {
                             self.update(|holding, now| holding.accepted(stamp, now));
                         }
                         Some(Err(Rejection::NotHolder(_))) => self.superseded(),
-                        Some(Err(Rejection::Strict)) => outdated = outdated.max(sent_under),
+                        Some(Err(Rejection::Strict)) => outdated = outdated.max(sent_under.0),
+                        Some(Err(Rejection::Leased)) => outdated_turn = outdated_turn.max(sent_under.1),
                         Some(Err(_)) | None => {}
                     }
                 }
@@ -248,7 +263,9 @@ impl<'a> Tenure<'a> {
         let Placement { agent, id, .. } = self.placement;
         let holding = self.holding.borrow();
         // Any other end lowers the deadline on purpose.
-        if let (Some(earned), None | Some(EndReason::LeaseExpired)) = (holding.earned(), holding.ended()) {
+        if let (Some(earned), None | Some(EndReason::LeaseExpired)) = (holding.earned(), holding.ended())
+            && !holding.is_retained()
+        {
             agent.meter.note_headroom(id.group, earned.term_at, holding.timing(), agent.node.clock.now());
         }
     }

@@ -1,9 +1,10 @@
 //! A policy and the nodes, as the API shows them.
 
 use tenure_client::types::{
-    Applied, Change, ExcludedNode, Failure, Holder, Lease, Mode, Node, Operation, OperationState, Placement,
-    PlacementState, Policy, Reason, TokenCheck, VoterMargin, Witness,
+    Applied, Change, ExcludedNode, Failure, Holder, Lease, Node, Operation, OperationState, Placement, PlacementState,
+    Policy, TokenCheck, VoterMargin, Witness,
 };
+use tenure_lease::planner::Fleet;
 use tenure_lease::settings::Settings;
 use tenure_lease::succession::Situation;
 use tenure_lease::voters::majority;
@@ -12,21 +13,15 @@ use tenure_lease::{
     Token, WitnessWarning,
 };
 
-use super::{Agent, PolicyGroup};
+use super::{Agent, PolicyGroup, mode_view};
 
-fn names<'a>(nodes: impl IntoIterator<Item = &'a NodeRef>) -> Vec<String> {
+pub(super) fn names<'a>(nodes: impl IntoIterator<Item = &'a NodeRef>) -> Vec<String> {
     nodes.into_iter().map(|node| node.name.clone()).collect()
 }
 
 fn witness(voters: &[NodeRef], candidates: &[NodeRef], warning: Option<WitnessWarning>) -> Witness {
     let is_witness = |voter: &&NodeRef| !candidates.is_empty() && !candidates.contains(voter);
     Witness { node_id: voters.iter().find(is_witness).map(|voter| voter.name.clone()), warning }
-}
-
-fn too_few_voters(voters: &[NodeRef]) -> Option<String> {
-    let count = voters.len();
-    (count < 3)
-        .then(|| format!("this policy cannot fail over: it has {count} of the 3 voters on separate hosts that takes"))
 }
 
 impl Agent {
@@ -45,6 +40,7 @@ impl Agent {
                 .filter(|(slot, it)| usize::from(slot.0) < config.settings.replica_count() || it.lease.is_some());
             let holders = shown.map(|(slot, held)| {
                 let claimed = held.lease.as_ref().and_then(|lease| Some((lease, lease.claim?)));
+                let claimed = claimed.filter(|(_, claim)| !claim.retained);
                 Holder {
                     slot,
                     holder_node_id: claimed.map(|(lease, _)| lease.node.name.clone()),
@@ -59,12 +55,7 @@ impl Agent {
             let involved = config.candidates.iter().chain(voters.iter().filter(|voter| !config.is_candidate(voter.id)));
             let excluded =
                 |node: &NodeRef| Some(ExcludedNode { node_id: node.name.clone(), reason: standing(node.id).err()? });
-            let reason = too_few_voters(&voters).map(|message| Reason {
-                code: "insufficient_voters".into(),
-                message,
-                node_ids: names(&voters),
-                since: config.since,
-            });
+            let reason = situation.reason(&self.fleet(config, &voters)).map(|it| mode_view::reason(situation, it));
             let (_, choice) = self.choose_voters(&config.settings, &config.candidates, &voters);
             let leavers = state.leases().map(|(_, lease)| &lease.node).filter(|node| !config.is_candidate(node.id));
             let candidates = config.candidates.iter().filter(|_| config.settings.has_workload());
@@ -77,6 +68,7 @@ impl Agent {
                 revision: config.revision,
                 deleting: state.is_deleting(),
                 stopped: state.is_stopped(),
+                disabled: state.modes().is_disabled,
                 stray_holders: names(state.strays().map(|(_, stray)| &stray.node)),
                 strict_pending_on: names(state.unfenced().filter(|_| config.is_strict())),
                 operation: state.operations().latest().map(|latest| operation(situation, latest)),
@@ -84,16 +76,17 @@ impl Agent {
                 warnings: [
                     warnings(&placements, voter_margin),
                     lease_warnings(situation),
+                    mode_view::warnings(situation),
                     self.recovery_warnings(situation),
                     self.route_warnings(policy.id, &config.settings),
                 ]
                 .concat(),
                 placements,
                 lease: Lease {
-                    mode: Mode::Lease,
+                    mode: state.modes().mode,
                     reason,
                     holders: holders.collect(),
-                    retained_holders: Vec::new(),
+                    retained_holders: mode_view::retained_holders(state),
                     excluded_nodes: involved.filter_map(excluded).collect(),
                     witness: witness(&voters, &config.candidates, choice.warning),
                     voters: names(&voters),
@@ -143,7 +136,9 @@ impl Agent {
             Situation { state: &future, config: future.config()?, standing: &standing, is_stalled: &|_| false };
 
         let timing = Timing::new(settings.lease_ttl.0);
-        let mut warnings: Vec<_> = too_few_voters(&voters).into_iter().chain(two_may_run(situation)).collect();
+        let mut warnings: Vec<_> =
+            Fleet::too_few_voters(voters.len()).into_iter().chain(two_may_run(situation)).collect();
+        warnings.extend(mode_view::warnings_on_apply(state, settings));
         if !settings.has_workload() && change == Change::Created {
             warnings.push("the policy has no container or process, so it runs nothing and holds named leases".into());
         }
@@ -191,6 +186,7 @@ impl Agent {
             version: vitals.as_ref().and_then(|it| Some(it.release.version.as_ref()?.to_string())),
             newest_format: vitals.as_ref().map(|it| it.release.newest_format.0),
             store_format: vitals.as_ref().map(|it| it.release.store_format.0),
+            capabilities: vitals.as_ref().map(|it| it.capabilities.to_vec()).unwrap_or_default(),
             runtimes: vitals.map(|vitals| vitals.runtimes).unwrap_or_default(),
             excluded: self.standing(id, Timing::DEFAULT).err(),
             catalog_voter: voters.iter().any(|voter| voter.id == id),
@@ -275,9 +271,8 @@ fn lease_warnings(situation: Situation) -> Vec<String> {
     let state = situation.state;
     let strays = state.strays().map(|(slot, stray)| {
         let (node, token) = (&stray.node, stray.token);
-        format!(
-            "{node} may still run a copy in slot {slot} with token {token}; if it is off for good, remove that node"
-        )
+        let cure = if stray.is_reserved() { "say so with `tenure node down`" } else { "remove that node" };
+        format!("{node} may still run a copy in slot {slot} with token {token}; if it is off for good, {cure}")
     });
     let stranded = state.leases().filter(|(slot, _)| state.wants(*slot)).filter_map(|(slot, lease)| {
         let (reason, why) = (situation.must_leave(&lease.node)?, situation.any_spare().err()?);

@@ -10,7 +10,7 @@ use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
-use tenure_client::types::{OperationState, PlacementState, Policy, RaftStatus};
+use tenure_client::types::{Mode, OperationState, PlacementState, Policy, RaftStatus};
 use tenure_lease::audit::Tally;
 use tenure_lease::{GroupId, Timing};
 use utoipa_axum::routes;
@@ -173,7 +173,10 @@ impl Readings {
             })
         })?;
         each(Gauge, "tenure_policy_slots_ready", "Slots whose holder has reported a ready copy", &|it, _, _| {
-            Some(count(&it.lease.holders, |holder| holder.ready))
+            Some(it.lease.copies().filter(|holder| holder.ready).count() as f64)
+        })?;
+        each(Gauge, "tenure_policy_lease_mode", "Whether its mode is `lease`", &|it, _, _| {
+            Some((it.lease.mode == Mode::Lease).into())
         })?;
         each(Gauge, "tenure_policy_holder", "Whether this node holds a slot", &|it, _, _| {
             Some(it.is_held_by(me).into())

@@ -9,6 +9,7 @@ mod document;
 mod extract;
 mod leases;
 mod metrics;
+mod modes;
 mod nodes;
 mod operations;
 mod policies;
@@ -80,6 +81,7 @@ fn all_routes() -> Routes {
         .merge(policies::routes())
         .merge(watches::routes())
         .merge(operations::routes())
+        .merge(modes::routes())
         .merge(leases::routes())
         .merge(bus::routes())
         .merge(debugger::routes())

@@ -15,7 +15,13 @@ pub async fn run(client: &Client, name: &str) -> anyhow::Result<()> {
             answer => match waiting.outlast(answer)? {
                 // Gone, and already made again.
                 Some(policy) if !policy.deleting => break,
-                Some(policy) => match policy.lease.holders.into_iter().find_map(|holder| holder.holder_node_id) {
+                Some(ref policy) if let Some(retained) = policy.lease.retained_holders.first() => {
+                    let node = &retained.holder_node_id;
+                    format!(
+                        "waiting for the copy on {node} to stop; if that host is off, run `tenure node down {node}`"
+                    )
+                }
+                Some(policy) => match policy.lease.holders.iter().find_map(|holder| holder.holder_node_id.as_ref()) {
                     Some(holder) => format!("waiting for the copy on {holder} to stop, or its lease to run out"),
                     None if policy.stray_holders.is_empty() => "waiting for the catalog to free the name".to_owned(),
                     None => format!("waiting to hear from {}, where a copy may run", policy.stray_holders.join(", ")),

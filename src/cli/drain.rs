@@ -39,9 +39,8 @@ pub async fn run(client: &Client, node: &str, remark: &Remark) -> anyhow::Result
 fn awaited(before: &Policy, now: &Policy, node: &str) -> anyhow::Result<Option<String>> {
     let name = &now.settings.name;
     let is_new = |id| before.operation.as_ref().is_none_or(|old| old.id < id);
-    let is_its =
-        |slot| before.lease.holders.iter().any(|it| it.slot == slot && it.holder_node_id.as_deref() == Some(node));
-    let is_down = !now.stopped && !now.deleting && now.lease.holders.iter().any(|it| is_its(it.slot) && !it.ready);
+    let is_its = |slot| before.lease.copies().any(|it| it.slot == slot && it.holder_node_id.as_deref() == Some(node));
+    let is_down = !now.stopped && !now.deleting && now.lease.copies().any(|it| is_its(it.slot) && !it.ready);
     match &now.operation {
         Some(running) if running.state == OperationState::Running && (is_down || now.is_held_by(node)) => {
             Ok(Some(format!("its {}", running.kind)))

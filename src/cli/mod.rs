@@ -1,6 +1,7 @@
 //! The command line.
 
 mod access;
+mod adopt;
 mod apply;
 mod bus;
 mod delete;
@@ -11,6 +12,7 @@ mod events;
 mod finalize;
 mod leases;
 mod logs;
+mod modes;
 mod nodes;
 mod operations;
 mod output;
@@ -93,6 +95,8 @@ enum Command {
 enum Ask {
     /// Create or change a policy
     Apply(apply::Options),
+    /// Write the policy file that takes a running container over, with no restart
+    Adopt(adopt::Options),
     /// Show who holds what, since when, and what needs attention
     Status(status::Options),
     /// Tell who holds a slot, why it last moved, and what to do
@@ -107,6 +111,8 @@ enum Ask {
     Logs(logs::Options),
     #[command(flatten)]
     Operate(operations::Command),
+    #[command(flatten)]
+    Mode(modes::Command),
     /// Stop a policy's copies and remove the policy
     Delete {
         #[arg(value_parser = name)]
@@ -203,10 +209,12 @@ impl Ask {
     async fn run(self, client: &Client) -> anyhow::Result<()> {
         match self {
             Self::Apply(options) => apply::run(client, &options).await,
+            Self::Adopt(options) => adopt::run(client, options).await,
             Self::Status(options) => status::run(client, &options).await,
             Self::Events(options) => events::run(client, &options).await,
             Self::Logs(options) => logs::run(client, &options).await,
             Self::Operate(command) => command.run(client).await,
+            Self::Mode(command) => command.run(client).await,
             Self::Delete { policy } => delete::run(client, &policy).await,
             Self::Lease(command) => command.run(client).await,
             Self::Bus(command) => command.run(client).await,

@@ -30,6 +30,14 @@ pub enum NodeCommand {
     },
     /// Run a command that restarts each node's agent, in an order that keeps every majority
     Upgrade(super::upgrade::Options),
+    /// Say that a node's host is off, which frees the slots that are reserved for it. If it is on, two copies may run
+    Down {
+        #[arg(value_parser = super::name)]
+        node: String,
+        /// How you know, for the audit events
+        #[arg(long, value_name = "TEXT")]
+        note: Option<String>,
+    },
     /// Put a node out of the cluster for good
     Remove {
         #[arg(value_parser = super::name)]
@@ -55,6 +63,12 @@ impl NodeCommand {
                 say(format_args!("Node {node} can have slots again."))
             }
             Self::Upgrade(_) => unreachable!("it may ask several agents, and is run before one is chosen"),
+            Self::Down { node, note } => {
+                match client.declare_down(&node, &Remark { note }).await?.policies.join(", ") {
+                    none if none.is_empty() => say(format_args!("No policy was waiting for node {node}.")),
+                    policies => say(format_args!("These policies no longer wait for node {node}: {policies}")),
+                }
+            }
             Self::Remove { node } => {
                 client.remove_node(&node).await?;
                 say(format_args!("Node {node} is removed. Its agent stops as soon as it hears of this."))

@@ -33,15 +33,15 @@ pub enum Command {
 #[derive(Args)]
 pub struct Target {
     #[arg(value_parser = super::name)]
-    policy: String,
+    pub policy: String,
     /// Return once the operation has begun
     #[arg(long)]
-    no_wait: bool,
+    pub no_wait: bool,
     /// Why, for the audit events
     #[arg(long, value_name = "TEXT")]
-    note: Option<String>,
+    pub note: Option<String>,
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }
 
 impl Target {

@@ -97,7 +97,7 @@ fn concerns(policy: &Policy) -> Vec<String> {
     let stale = policy.stale.then(|| "STALE: read without a quorum, so this may be out of date".to_owned());
     let deleting = policy.deleting.then(|| "the policy is being deleted".to_owned());
     let stopped = policy.stopped.then(|| "the policy is stopped".to_owned());
-    let reason = policy.lease.reason.as_ref().map(|reason| format!("{}: {}", reason.code, reason.message));
+    let reason = policy.lease.reason.as_ref().map(|it| format!("{} since {}: {}", it.code, time(it.since), it.message));
     let witness = policy.lease.witness.warning.map(|warning| warning.to_string());
     [stale, deleting, stopped, reason]
         .into_iter()
@@ -121,7 +121,7 @@ fn overview(list: &PolicyList) -> String {
             let [slot, holder, token, ready, since] = ["-"; 5].map(String::from);
             [policy.settings.name.clone(), slot, holder, token, ready, since, voters.clone(), notes]
         });
-        of_leases.into_iter().chain(lease.holders.iter().map(move |holder| {
+        of_leases.into_iter().chain(lease.copies().map(move |holder| {
             [
                 policy.settings.name.clone(),
                 holder.slot.to_string(),
@@ -142,14 +142,19 @@ fn overview(list: &PolicyList) -> String {
 }
 
 pub fn slots(policy: &Policy) -> Vec<String> {
-    let describe = |holder: &Holder| match (&holder.holder_node_id, holder.token, holder.holder_since) {
+    let retained = |holder: &Holder| policy.lease.retained_holders.iter().find(|it| it.slot == holder.slot);
+    let describe = |holder: Holder| match (&holder.holder_node_id, holder.token, holder.holder_since) {
         (Some(node), Some(token), Some(since)) => {
             let ready = if holder.ready { "ready" } else { "not ready" };
-            format!("Slot {}  held by {node} with token {token} since {}, {ready}", holder.slot, time(since))
+            let held = if retained(&holder).is_some_and(|it| it.confirmed) { "retained" } else { "held" };
+            format!("Slot {}  {held} by {node} with token {token} since {}, {ready}", holder.slot, time(since))
+        }
+        _ if let Some(reserved) = retained(&holder) => {
+            format!("Slot {}  reserved for {}", holder.slot, reserved.holder_node_id)
         }
         _ => format!("Slot {}  free", holder.slot),
     };
-    policy.lease.holders.iter().map(describe).collect()
+    policy.lease.copies().map(describe).collect()
 }
 
 pub fn describe(policy: &Policy) -> String {

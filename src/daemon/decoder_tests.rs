@@ -65,6 +65,7 @@ static MESSAGES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
     let vitals = Vitals {
         protocol: Vitals::PROTOCOL,
         release: crate::peer::Release::this(Format::NEWEST),
+        capabilities: Vitals::all_capabilities(),
         identity_pending: false,
         incarnation: stamp.incarnation,
         uptime: Moment::default(),

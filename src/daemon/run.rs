@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tenure_lease::mode::LEASE_CAPABILITY;
 use tenure_lease::settings::RuntimeKind;
 use tenure_lease::{Span, Timing};
 use tenure_raft_store::{OpenError, Store};
@@ -25,12 +26,12 @@ use super::threads::Threads;
 use crate::agent::{Agent, Parts, Stop};
 use crate::api::{Api, RemoteApi};
 use crate::clock::SystemClock;
-use crate::peer::Inbox;
 use crate::peer::dial::Dialer;
 use crate::peer::greeting::Disowned;
 use crate::peer::lineage::Lineage;
 use crate::peer::link::Links;
 use crate::peer::relay::Desk;
+use crate::peer::{Inbox, Vitals};
 use crate::route::{Budget, Checks, Gate, Ingress};
 use crate::runtime::{Host, HostOptions};
 
@@ -67,6 +68,9 @@ pub struct AgentOptions {
     /// Move a policy's Raft leadership to the node that holds its slot
     #[arg(long, default_value_t = true, action = clap::ArgAction::Set, value_name = "BOOL")]
     leader_follows_holder: bool,
+    /// Do not advertise this, to rehearse what the cluster does about an outdated node
+    #[arg(long, value_name = "NAME", value_parser = [LEASE_CAPABILITY])]
+    withhold_capability: Vec<String>,
     /// How to write the log, on standard error
     #[arg(long, env = "TENURE_LOG_FORMAT", default_value = "text", ignore_case = true)]
     log_format: LogFormat,
@@ -168,6 +172,11 @@ async fn serve(dir: &Arc<DataDir>, path: &Path, options: &AgentOptions, threads:
         store,
         guard: host.guard.clone(),
         runtimes: host.runtimes.clone(),
+        capabilities: Vitals::all_capabilities()
+            .iter()
+            .filter(|it| !options.withhold_capability.contains(it))
+            .cloned()
+            .collect(),
         seeds: identity.seeds.clone(),
         leader_follows_holder: options.leader_follows_holder,
         salt: rand::random(),

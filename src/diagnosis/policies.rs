@@ -2,12 +2,13 @@
 
 use tenure_client::types::Level::{Problem, Warning};
 use tenure_client::types::{Finding, OperationState, PlacementState, Policy};
+use tenure_lease::mode::Obstacle;
 use tenure_lease::{Exclusion, WitnessWarning};
 
 use super::{NO_QUORUM_CURE, bad, good};
 
 pub fn of_policy(policy: &Policy) -> Vec<Finding> {
-    let findings = margin(policy).into_iter().chain(copies(policy)).chain(witness(policy));
+    let findings = margin(policy).into_iter().chain(mode(policy)).chain(copies(policy)).chain(witness(policy));
     findings.map(|finding| Finding { policies: vec![policy.settings.name.clone()], ..finding }).collect()
 }
 
@@ -52,6 +53,13 @@ fn margin(Policy { lease, stale, .. }: &Policy) -> Option<Finding> {
     })
 }
 
+/// Too few voters are a matter of the margin.
+fn mode(Policy { lease, .. }: &Policy) -> Option<Finding> {
+    let reason = lease.reason.as_ref().filter(|reason| reason.code != Obstacle::InsufficientVoters.to_string())?;
+    let (what, cure) = reason.message.rsplit_once("; ").unwrap_or((&reason.message, "wait"));
+    Some(bad(Warning, "mode", format!("it is in {} mode: {what}", lease.mode), cure))
+}
+
 fn copies(policy: &Policy) -> Vec<Finding> {
     let mut findings = Vec::new();
     let is_offline =
@@ -78,7 +86,7 @@ fn copies(policy: &Policy) -> Vec<Finding> {
             _ => None,
         });
     }
-    let down = policy.lease.holders.iter().filter(|holder| !holder.ready).count();
+    let down = policy.lease.copies().filter(|holder| !holder.ready).count();
     let is_moving = policy.operation.as_ref().is_some_and(|it| it.state == OperationState::Running);
     let has_standby =
         policy.placements.iter().any(|it| it.state == PlacementState::Standby && !is_offline(&it.node_id));
@@ -108,7 +116,7 @@ fn copies(policy: &Policy) -> Vec<Finding> {
     }
     if !policy.stray_holders.is_empty() {
         let message = format!("a second copy may run on {}", policy.stray_holders.join(", "));
-        findings.push(bad(Problem, "copy", message, "bring that node back or, once it is off for good, remove it"));
+        findings.push(bad(Problem, "copy", message, "bring that node back or, once it is off, `tenure node down` it"));
     }
     findings
 }

@@ -28,6 +28,8 @@ pub fn cause(Event { details, actor, .. }: &Event) -> String {
         EndReason::Reorder => "the candidates were put in a new order".into(),
         EndReason::Restart => format!("{asker} asked for a restart"),
         EndReason::Stop => format!("the policy had been stopped, and {asker} started it"),
+        EndReason::BackendFailover => format!("the policy was in legacy mode, and a controller gave {from} up"),
+        EndReason::NodeDown => format!("an operator said that the host of {from} was off"),
         EndReason::ScaledDown => "the slot had been scaled away, and is wanted again".into(),
     };
     let note = details.note.as_ref().map(|note| format!(" The note says: {note:?}")).unwrap_or_default();

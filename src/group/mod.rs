@@ -85,6 +85,7 @@ impl Services {
         Vitals {
             protocol: Vitals::PROTOCOL,
             release: Release::this(self.store.durable_format()),
+            capabilities: Arc::default(),
             identity_pending: false,
             distances: self.presence.distances(),
             incarnation: self.peers.incarnation,

@@ -10,6 +10,7 @@ use std::time::Duration;
 use jiff::SignedDuration;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tenure_lease::mode::LEASE_CAPABILITY;
 use tenure_lease::settings::RuntimeKind;
 use tenure_lease::{Exclusion, GroupId, Incarnation, Moment, NodeId, Standing, TOLERATED_WALL_ERROR, Timing, WallTime};
 use tokio::sync::{Notify, broadcast, watch};
@@ -28,6 +29,8 @@ pub struct Vitals {
     pub protocol: u32,
     #[serde(default)]
     pub release: Release,
+    #[serde(default = "Vitals::all_capabilities")]
+    pub capabilities: Arc<[String]>,
     pub identity_pending: bool,
     pub incarnation: Incarnation,
     pub uptime: Moment,
@@ -47,14 +50,24 @@ impl Vitals {
     /// The version of the lease protocol that this agent speaks, and the oldest that it works with.
     pub const PROTOCOL: u32 = 2;
 
+    /// Those of this release. The one before had the same, and did not name them.
+    pub fn all_capabilities() -> Arc<[String]> {
+        [LEASE_CAPABILITY.to_owned()].into()
+    }
+
+    pub fn is_capable(&self) -> bool {
+        self.protocol >= Self::PROTOCOL
+            && !self.release.is_too_old
+            && self.capabilities.iter().any(|name| name == LEASE_CAPABILITY)
+    }
+
     pub fn is_stalled(&self) -> bool {
         self.disk_stall >= Timing::DEFAULT.offline_after()
     }
 
     pub fn standing(&self) -> Standing {
         match self {
-            _ if self.protocol < Self::PROTOCOL => Err(Exclusion::DaemonOutdated),
-            _ if self.release.is_too_old => Err(Exclusion::DaemonOutdated),
+            _ if !self.is_capable() => Err(Exclusion::DaemonOutdated),
             _ if self.identity_pending => Err(Exclusion::IdentityPending),
             _ if self.watchdog_missing => Err(Exclusion::WatchdogMissing),
             _ => Ok(self.incarnation),
@@ -68,6 +81,8 @@ struct Peer {
     vitals: Option<Vitals>,
     /// The last pong, or when the peer became known.
     heard: Moment,
+    /// The first pong from this run of its agent.
+    run_heard: Moment,
     round_trip: Duration,
     /// The round trip without queues and scheduling: it falls at once, and rises slowly.
     distance: Option<Duration>,
@@ -219,6 +234,9 @@ impl Presence {
             if earlier.is_some_and(|(earlier_sent, _)| sent < earlier_sent) {
                 return Duration::ZERO;
             }
+            if !same_run {
+                peer.run_heard = now;
+            }
             // It may have gone offline since the last review, and somebody may have seen that.
             let had_changed = peer.review(&timings, now);
             // A pong that sat out a blip must not make the next blip slow to notice.
@@ -287,6 +305,11 @@ impl Presence {
     /// `None` if it has not answered since this agent started.
     pub fn last_heard(&self, id: NodeId) -> Option<Duration> {
         self.known.lock().get(&id).filter(|peer| peer.vitals.is_some()).map(|peer| self.clock.now().since(peer.heard))
+    }
+
+    /// For how long this run of its agent has been known.
+    pub fn known_for(&self, id: NodeId) -> Duration {
+        self.known.lock().get(&id).map_or(Duration::ZERO, |peer| self.clock.now().since(peer.run_heard))
     }
 
     pub fn unfit_for(&self, id: NodeId) -> Duration {

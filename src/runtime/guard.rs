@@ -10,11 +10,11 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tenure_lease::{Deadline, Moment, PlacementId, Token};
 use tenure_watchdog::rules::{Holding, Record, Verdict};
-use tenure_watchdog::{BEAT_EVERY, Cgroup, Found, Gate, NodeCgroup, Placement, RunDir, now, unless_missing};
+use tenure_watchdog::{Annex, BEAT_EVERY, Cgroup, Found, Gate, NodeCgroup, Placement, RunDir, now, unless_missing};
 use tokio::net::unix::pipe::Receiver;
 use tokio::time::{sleep, timeout};
 
-use super::{Armed, Guard, GuardError, RuntimeError};
+use super::{Adoptee, Armed, Guard, GuardError, RuntimeError};
 
 /// A process can leave a cgroup without exiting, and nothing announces that.
 const RECOUNT_EVERY: Duration = Duration::from_secs(5);
@@ -27,6 +27,7 @@ pub(super) struct HostGuard {
     turns: Mutex<HashMap<PlacementId, Arc<Mutex<Memory>>>>,
     /// The watchdog's last sign of life that was read.
     sign_of_life: Mutex<Option<Moment>>,
+    annexing: Mutex<()>,
     /// `None` in `tenure run`, which writes only its own placement's record.
     _agent_lock: Option<File>,
 }
@@ -59,7 +60,8 @@ impl HostGuard {
 
     /// For a placement that the agent has given its gate.
     pub fn beside_the_agent(run_dir: RunDir) -> Self {
-        Self { _agent_lock: None, run_dir, cgroup: None, turns: Mutex::default(), sign_of_life: Mutex::default() }
+        let (turns, sign_of_life, annexing) = Default::default();
+        Self { _agent_lock: None, run_dir, cgroup: None, turns, sign_of_life, annexing }
     }
 
     /// Those of `tenure run` too.
@@ -248,6 +250,24 @@ impl Guard for HostGuard {
             let before = placement.record()?;
             let armed = before.armed.filter(|armed| armed.token == token).ok_or(GuardError::Ended(token))?;
             Self::record_holding(placement, memory, before, Holding { deadline, ..armed })
+        })
+    }
+
+    fn annex(&self, id: PlacementId, token: Token, adoptee: &Adoptee) -> io::Result<()> {
+        let annex = Annex::of(&adoptee.id, adoptee.pid)?;
+        // Or two policies could each find the container free.
+        let _alone = self.annexing.lock();
+        for other in self.placements().into_iter().filter(|other| *other != id) {
+            if self.run_dir.placement(other).annex()?.as_ref() == Some(&annex) {
+                return Err(io::Error::other("another policy has adopted it"));
+            }
+        }
+        self.change(id, |placement, _| match placement.admitted(token)? {
+            None => Err(io::Error::other(format!("the gate is not open for token {token}"))),
+            Some(_) if !placement.status()?.guards_annex => {
+                Err(io::Error::other("the running watchdog is of an earlier release; restart tenure-watchdog"))
+            }
+            Some(_) => placement.set_annex(&annex),
         })
     }
 

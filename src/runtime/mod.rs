@@ -14,10 +14,11 @@ mod seam;
 mod supervisor;
 mod wrapper;
 
+pub use docker::inspect_local;
 pub use host::{Host, HostOptions, Neighbours};
 pub use inlet::Inlet;
 pub use runs::Runs;
-pub use seam::{Armed, CopySpec, Guard, GuardError, Output, OutputRequest, Runtime, RuntimeError};
+pub use seam::{Adoptee, Armed, CopySpec, Guard, GuardError, Output, OutputRequest, Runtime, RuntimeError};
 pub use wrapper::{Ending, Wrapper};
 
 /// For each runtime. No start waits for a turn.

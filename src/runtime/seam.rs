@@ -36,6 +36,11 @@ pub trait Guard: Send + Sync {
     /// Since the watchdog's last sign of life. `Duration::MAX` if it never gave one.
     fn watchdog_silence(&self) -> Duration;
 
+    /// One that has missed a few beats would keep a new copy waiting.
+    fn watchdog_is_prompt(&self) -> bool {
+        self.watchdog_silence() < 4 * tenure_watchdog::BEAT_EVERY
+    }
+
     /// Every placement with something left on this host since it booted.
     fn placements(&self) -> Vec<PlacementId>;
 
@@ -50,6 +55,10 @@ pub trait Guard: Send + Sync {
     /// Moves an armed token's deadline, either way. Once this returns, the watchdog will act on the new one.
     /// The watchdog sends SIGTERM at `term_at`, and closes the gate and kills at `kill_at`.
     fn set_deadline(&self, placement: PlacementId, token: Token, deadline: Deadline) -> Result<(), GuardError>;
+
+    /// Makes a container that is running already a part of the placement, which `arm` has opened for `token`.
+    /// Nothing has changed if this fails.
+    fn annex(&self, placement: PlacementId, token: Token, adoptee: &Adoptee) -> std::io::Result<()>;
 
     /// Sends the copy SIGTERM. Safe to call when nothing runs.
     fn terminate(&self, placement: PlacementId);
@@ -67,6 +76,14 @@ pub trait Guard: Send + Sync {
 
     /// Forgets a placement. Call it only after `end` and `Runtime::remove`.
     fn forget(&self, placement: PlacementId) -> std::io::Result<()>;
+}
+
+/// A running container that Tenure did not start.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Adoptee {
+    pub id: String,
+    /// Of its main process.
+    pub pid: i64,
 }
 
 /// One version of a policy's workload, on this node.
@@ -124,6 +141,11 @@ pub trait Runtime: Send + Sync {
     /// Starts a prepared copy behind an open gate, or starts it again after it has exited. Returns when it has
     /// been started. Never yields a second copy, however often it is called.
     async fn start(&self, copy: &CopySpec, slot: Slot, token: Token) -> Result<(), RuntimeError>;
+
+    /// Finds the container of this name, if it can become the copy. Changes nothing about it.
+    async fn adoptee(&self, _copy: &CopySpec, _container: &str) -> Result<Adoptee, RuntimeError> {
+        Err(RuntimeError::Refused("only a container can be adopted".into()))
+    }
 
     /// How the copy ended, as far as can be learned in a few seconds. Call it after `Guard::vacated`.
     async fn exited(&self, copy: &CopySpec) -> Exit;

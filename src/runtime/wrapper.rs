@@ -57,9 +57,8 @@ impl Wrapper {
         Ok(Self { guard: HostGuard::beside_the_agent(run_dir), id, helper, lock })
     }
 
-    /// A watchdog beats twice a second. One that has missed a few would let no command in.
     pub fn watchdog_is_prompt(&self) -> bool {
-        self.guard.watchdog_silence() < 4 * tenure_watchdog::BEAT_EVERY
+        self.guard.watchdog_is_prompt()
     }
 
     /// Whatever the result, nothing of the command is left when this returns, and nothing can start any more.

@@ -5,9 +5,15 @@ import { hasWorkload } from "./leases.js";
 
 const ROWS_SHOWN = 200;
 
-export function holderBadge({ holderNodeId, ready }, policy) {
+/** Each slot with the node that has its copy, whether under a lease or retained. */
+export function copies({ lease }) {
+  return lease.holders.map((it) => lease.retainedHolders.find(({ slot, confirmed }) => confirmed && slot === it.slot) ?? it);
+}
+
+export function holderBadge({ holderNodeId, ready, confirmed }, policy) {
   if (!holderNodeId) return badge(policy.stopped ? "quiet" : "problem", policy.stopped ? "stopped" : "free");
   if (policy.stale) return badge("warning", `${holderNodeId}, last known`);
+  if (confirmed && ready) return badge("warning", `${holderNodeId}, retained`);
   return badge(ready ? "ok" : "warning", ready ? holderNodeId : `${holderNodeId}, not ready`);
 }
 
@@ -25,14 +31,14 @@ export function concerns(policy) {
 
 function gravity(policy) {
   if (!policy.lease || policy.stale) return 3;
-  if (!policy.stopped && policy.lease.holders.some((holder) => !holder.ready)) return 2;
+  if (!policy.stopped && copies(policy).some((holder) => !holder.ready)) return 2;
   return Math.sign(concerns(policy).length);
 }
 
 function row(policy) {
   if (!policy.lease) return [policyLink(policy.name), badge("problem", "unknown"), "", "", "", "", "", policy.detail];
-  const { holders, excludedNodes, voterMargin } = policy.lease;
-  const each = (describe) => holders.map((holder) => element("div", "", describe(holder)));
+  const { excludedNodes, voterMargin } = policy.lease;
+  const each = (describe) => copies(policy).map((holder) => element("div", "", describe(holder)));
   return [
     policyLink(policy.name),
     modeBadge(policy),
@@ -46,7 +52,7 @@ function row(policy) {
 }
 
 export function overview(policies, filter) {
-  const words = (policy) => [policy.name, ...(policy.lease?.holders ?? []).map((holder) => holder.holderNodeId)];
+  const words = (policy) => [policy.name, ...(policy.lease ? copies(policy) : []).map((holder) => holder.holderNodeId)];
   const found = policies.filter((policy) => words(policy).some((word) => word?.includes(filter)));
   found.sort((one, other) => gravity(other) - gravity(one) || one.name.localeCompare(other.name));
   const headings = ["Policy", "Mode", "Holder", "Token", "Since (UTC)", "Voters", "Excluded", "Notes"];

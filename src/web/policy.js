@@ -3,11 +3,12 @@
 import { get } from "./api.js";
 import { badge, card, element, marginBadge, modeBadge, mono, table, time, withCode } from "./dom.js";
 import { hasWorkload, loadBus, loadLeases } from "./leases.js";
-import { concerns, holderBadge } from "./overview.js";
+import { concerns, copies, holderBadge } from "./overview.js";
 
 const HOLDINGS_SHOWN = 30;
 const EVENTS_SHOWN = 200;
 const LOG_LINES_SHOWN = 200;
+const UNPLANNED = ["lease_expired", "superseded", "host_frozen", "watchdog_lost", "unhealthy", "backend_failover", "node_down"];
 
 export async function loadPolicy(name) {
   const [explanation, log] = await Promise.all([
@@ -52,8 +53,8 @@ function heading({ policy, findings }) {
 }
 
 function holders({ policy }) {
-  const { holders, voters, witness, voterMargin, excludedNodes } = policy.lease;
-  const rows = holders.map((it) => [
+  const { voters, witness, voterMargin, excludedNodes } = policy.lease;
+  const rows = copies(policy).map((it) => [
     String(it.slot),
     holderBadge(it, policy),
     mono(it.token ?? "-"),
@@ -93,7 +94,7 @@ function spans(events, policy) {
     const after = events.filter((later) => later.id > event.id);
     const fence = after.find((later) => later.action.endsWith("lease_fenced") && later.details.token === token);
     const stop = after.find((later) => later.details.operation === "stop");
-    const isHeld = policy.lease.holders.some((holder) => holder.token === token);
+    const isHeld = copies(policy).some((holder) => holder.token === token);
     const ends = isHeld ? [] : [next, fence?.at, stop?.at].filter(Boolean).map(Date.parse);
     return { event, from: Date.parse(takeoverAt), to: Math.min(Date.now(), ...ends) };
   });
@@ -106,7 +107,7 @@ function holdings(events, policy) {
   const length = Math.max(Date.now() - start, 1);
   const bar = ({ event, from, to }) => {
     const { slot, token, reason } = event.details;
-    const isUnplanned = ["lease_expired", "superseded", "host_frozen", "watchdog_lost", "unhealthy"].includes(reason);
+    const isUnplanned = UNPLANNED.includes(reason);
     const label = `${policy.replicas > 1 ? `slot ${slot}, ` : ""}token ${token}${reason ? `, after ${reason}` : ""}`;
     const made = Object.assign(element("div", isUnplanned ? "bar unplanned" : "bar", label), {
       title: `${label}, from ${event.at}`,
@@ -144,6 +145,7 @@ function audit(events) {
     const words = [
       move,
       details.reason,
+      details.mode && `${details.formerMode} → ${details.mode}`,
       details.message,
       details.voters?.join(", "),
       details.revision && `revision ${details.revision}`,

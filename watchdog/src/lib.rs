@@ -19,7 +19,7 @@ mod tree;
 mod wake;
 mod watch;
 
-pub use cgroup::{Cgroup, NodeCgroup};
+pub use cgroup::{Annex, Cgroup, NodeCgroup};
 pub use clock::{boot_id, now};
 pub use files::{at, fingerprint, replace, unless_missing};
 pub use gate::{Found, Gate};

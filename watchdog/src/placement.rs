@@ -10,10 +10,11 @@ use tenure_lease::{PlacementId, Token};
 
 use crate::rules::{Holding, Record, Status, Verdict, judge};
 use crate::tree::Tree;
-use crate::{Cgroup, Gate, RunDir, at, files, format, now};
+use crate::{Annex, Cgroup, Gate, RunDir, at, files, format, now, unless_missing};
 
 pub const LEASE_FILE: &str = "lease.json";
 const GATE_LINK: &str = "gate";
+const ANNEX_LINK: &str = "annex";
 const NO_CGROUP: &str = "process-tree";
 const STATUS: &str = "status";
 const TERMINATED: &str = "terminated";
@@ -52,7 +53,28 @@ impl Placement {
     pub fn gate(&self) -> io::Result<Gate> {
         let link = self.file(GATE_LINK);
         let target = fs::read_link(&link).map_err(at(link))?;
-        if target == Path::new(NO_CGROUP) { Ok(self.tree()) } else { Cgroup::at(target, self.id).map(Gate::Cgroup) }
+        if target == Path::new(NO_CGROUP) {
+            return Ok(self.tree());
+        }
+        Ok(Gate::Cgroup(Cgroup::at(target, self.id)?.with(self.annex()?)))
+    }
+
+    /// Where the adopted container is, or was until it stopped.
+    pub fn annex(&self) -> io::Result<Option<Annex>> {
+        let link = self.file(ANNEX_LINK);
+        unless_missing(fs::read_link(&link).map_err(at(link)))?.map(Annex::at).transpose()
+    }
+
+    /// From here on, whatever ends the placement's copy ends this container.
+    pub fn set_annex(&self, annex: &Annex) -> io::Result<()> {
+        self.drop_annex()?;
+        let link = self.file(ANNEX_LINK);
+        std::os::unix::fs::symlink(&annex.dir, &link).map_err(at(link))
+    }
+
+    /// Only once the container is gone for good.
+    pub fn drop_annex(&self) -> io::Result<()> {
+        files::remove(&self.file(ANNEX_LINK))
     }
 
     /// Hands a new placement to the watchdog, with nothing armed. Changes nothing if that was done before.

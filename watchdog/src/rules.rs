@@ -34,6 +34,9 @@ pub struct Status {
     /// The last token that it opened the gate for.
     pub opened: Option<Token>,
     pub expired: Option<Expiry>,
+    /// A watchdog outlives upgrades, and one that does not say this would spare an adopted container.
+    #[serde(default)]
+    pub guards_annex: bool,
 }
 
 /// The watchdog has ended `token` and all below it.
@@ -77,7 +80,7 @@ impl Status {
     #[must_use]
     pub fn after(self, verdict: Verdict, now: Moment) -> Self {
         match verdict {
-            Verdict::Run(holding) => Self { opened: Some(holding.token), ..self },
+            Verdict::Run(holding) => Self { opened: Some(holding.token), guards_annex: true, ..self },
             Verdict::Terminate(expiry) => Self { expired: Some(expiry), ..self },
             Verdict::Kill => {
                 let stands = |expiry: &Expiry| Some(expiry.token) >= self.opened && expiry.kill_at <= now;

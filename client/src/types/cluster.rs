@@ -10,10 +10,10 @@ use utoipa::ToSchema;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeList {
+    pub nodes: Vec<Node>,
     /// The node whose view this is.
     #[serde(default)]
     pub answered_by: String,
-    pub nodes: Vec<Node>,
     /// That node does not reach a majority of the catalog's voters, so the list may be out of date.
     pub stale: bool,
 }
@@ -32,6 +32,9 @@ pub struct Node {
     pub starts: Option<u64>,
     /// Empty while the node is offline.
     pub runtimes: Vec<RuntimeKind>,
+    /// What it advertises, such as `availability_lease_v2`. Empty while the node is offline.
+    #[serde(default)]
+    pub capabilities: Vec<String>,
     pub excluded: Option<Exclusion>,
     pub catalog_voter: bool,
     /// Of its agent. `None` while it is offline, or if that is too old to say.

@@ -46,11 +46,37 @@ pub struct HandoffRequest {
     pub note: Option<String>,
 }
 
-/// The optional body of `stop`, `start`, `restart` and `drain`.
+/// The optional body of `stop`, `start`, `restart`, `enable`, `drain` and `down`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 pub struct Remark {
     /// Why, for the audit events.
     #[schema(max_length = 500)]
     pub note: Option<String>,
+}
+
+/// The optional body of `POST /v1/policies/{name}/disable`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct DisableRequest {
+    pub remove_standbys: bool,
+    /// Why, for the audit events.
+    #[schema(max_length = 500)]
+    pub note: Option<String>,
+}
+
+/// `POST /v1/policies/{name}/failover`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct BackendFailover {
+    pub slot: Slot,
+    /// The retained holder that is taken to be dead. Null for a slot that has none.
+    pub from_node_id: Option<String>,
+}
+
+/// The reply to `POST /v1/nodes/{name}/down`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct NodeDown {
+    /// Those that were waiting for the node, and no longer do.
+    pub policies: Vec<String>,
 }

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tenure_lease::audit::TakeoverSource;
+pub use tenure_lease::mode::Mode;
 use tenure_lease::settings::Settings;
 use tenure_lease::{Exclusion, Revision, Slot, Token, WitnessWarning};
 use utoipa::{IntoParams, ToSchema};
@@ -26,7 +27,10 @@ pub struct Policy {
     /// The policy goes once its copies have stopped.
     pub deleting: bool,
     pub stopped: bool,
-    /// Nodes that lost a slot in the available mode, and have yet to confirm that their copies stopped.
+    /// An operator has taken it out of lease mode.
+    #[serde(default)]
+    pub disabled: bool,
+    /// Nodes that lost a slot in the available or legacy mode, and have yet to confirm that their copies stopped.
     pub stray_holders: Vec<String>,
     /// After a switch to strict: the nodes that have yet to confirm that no copy of theirs outlives its lease.
     pub strict_pending_on: Vec<String>,
@@ -52,7 +56,7 @@ impl Policy {
     }
 
     pub fn is_held_by(&self, node: &str) -> bool {
-        self.lease.holders.iter().any(|holder| holder.holder_node_id.as_deref() == Some(node))
+        self.lease.copies().any(|holder| holder.holder_node_id.as_deref() == Some(node))
     }
 
     /// Says so if the node holds a slot that no other candidate could take.
@@ -97,10 +101,22 @@ pub struct Lease {
     pub voter_margin: VoterMargin,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Mode {
-    Lease,
+impl Lease {
+    /// Each slot with the node that has its copy, whether under a lease or retained.
+    pub fn copies(&self) -> impl Iterator<Item = Holder> {
+        self.holders.iter().cloned().map(|holder| {
+            match self.retained_holders.iter().find(|retained| retained.slot == holder.slot && retained.confirmed) {
+                Some(retained) => Holder {
+                    holder_node_id: Some(retained.holder_node_id.clone()),
+                    holder_since: retained.holder_since,
+                    token: Some(retained.token),
+                    ready: retained.ready,
+                    ..holder
+                },
+                None => holder,
+            }
+        })
+    }
 }
 
 /// Why the policy cannot do all that lease mode promises.
@@ -110,10 +126,12 @@ pub struct Reason {
     pub code: String,
     pub message: String,
     pub node_ids: Vec<String>,
+    #[serde(default)]
+    pub relay_ids: Vec<String>,
     pub since: Timestamp,
 }
 
-/// A slot. While it is free, all but `slot` and `ready` are null.
+/// A slot. While nobody has a lease on it, all but `slot` and `ready` are null.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Holder {
@@ -126,12 +144,17 @@ pub struct Holder {
     pub ready: bool,
 }
 
+/// A node whose copy runs with no deadline, or is about to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RetainedHolder {
     pub slot: Slot,
     pub holder_node_id: String,
+    /// False while it still has its lease, or has yet to adopt its container.
     pub confirmed: bool,
+    pub holder_since: Option<Timestamp>,
+    pub token: Token,
+    pub ready: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use clap::Parser;
-use tenure_integration::sim::{self, Plot, Story, Upset, Violation};
+use tenure_integration::sim::{self, Plot, Story, Turn, Upset, Violation};
 use tracing_subscriber::EnvFilter;
 
 #[derive(Parser)]
@@ -31,6 +31,9 @@ struct Options {
     /// Give every seed clients that contend for a named lease
     #[arg(long, conflicts_with_all = ["upset", "story", "recovery"])]
     named: bool,
+    /// Give every seed this plot about adoption or a change of mode
+    #[arg(long, conflicts_with_all = ["upset", "story", "recovery", "named"])]
+    turn: Option<Turn>,
     /// Count only two copies at once as a failure
     #[arg(long)]
     overlap_only: bool,
@@ -50,6 +53,7 @@ fn main() -> ExitCode {
         .upset
         .map(Plot::Calm)
         .or(options.story.map(Plot::Service))
+        .or(options.turn.map(Plot::Modes))
         .or(options.recovery.then_some(Plot::MajorityLost))
         .or(options.named.then_some(Plot::NamedLease));
     let work = || {

@@ -7,7 +7,7 @@ use rand::RngExt;
 use rand::seq::SliceRandom;
 use tenure::agent::Stop;
 use tenure_lease::operation::Request;
-use tenure_lease::{Moment, Slot, Span, Timing};
+use tenure_lease::{Moment, Slot, Span, Timing, mode};
 
 use super::host::Image;
 use super::network::Noise;
@@ -57,6 +57,9 @@ pub enum Fault {
     /// Until an operator undrains it.
     Drain(usize),
     DeleteAndRecreate,
+    /// Until an operator enables it again.
+    Disable,
+    Enable,
 }
 
 impl World {
@@ -111,6 +114,11 @@ impl World {
             Fault::Handoff(slot) => self.request(Request::Handoff { slot: Some(slot), to: None }),
             Fault::RestartCopies => self.request(Request::Restart),
             Fault::StopPolicy => self.request(Request::Stop),
+            Fault::Disable | Fault::Enable => {
+                let disable = mode::Request::Disable { removes_standbys: self.rng.random_bool(0.3) };
+                let request = if matches!(fault, Fault::Disable) { disable } else { mode::Request::Enable };
+                self.on_any_agent(|agent| async move { agent.change_mode(POLICY, request, "an operator", None).await });
+            }
             Fault::Drain(host) => {
                 self.on_any_agent(
                     |agent| async move { agent.set_draining(&name_of(host), Some(Default::default())).await },
@@ -170,6 +178,8 @@ impl World {
             | Fault::RestartCopies
             | Fault::StopPolicy
             | Fault::Drain(_)
+            | Fault::Disable
+            | Fault::Enable
             | Fault::ChangeCandidates
             | Fault::DeleteAndRecreate => {}
         }

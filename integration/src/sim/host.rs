@@ -10,7 +10,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tenure::clock::Clock;
-use tenure::runtime::{Armed, CopySpec, Guard, GuardError, Output, OutputRequest, Runtime, RuntimeError};
+use tenure::runtime::{Adoptee, Armed, CopySpec, Guard, GuardError, Output, OutputRequest, Runtime, RuntimeError};
 use tenure_lease::health::Probe;
 use tenure_lease::settings::{Health, Workload};
 use tenure_lease::{Deadline, Exit, Moment, PlacementId, Slot, Token, WallTime};
@@ -76,6 +76,8 @@ pub struct Habits {
 pub struct Host {
     habits: Habits,
     gates: BTreeMap<PlacementId, Gate>,
+    /// A container that somebody started by hand, until it is adopted.
+    foreign: Option<Copy>,
     containers: BTreeSet<PlacementId>,
     images: BTreeSet<Image>,
     start_requests: Vec<(Moment, PlacementId, Image)>,
@@ -100,6 +102,7 @@ impl Host {
         Self {
             habits,
             gates: BTreeMap::new(),
+            foreign: None,
             containers: BTreeSet::new(),
             images: BTreeSet::from([Image::Sound(0)]),
             start_requests: Vec::new(),
@@ -112,11 +115,17 @@ impl Host {
     }
 
     pub fn copies(&self) -> impl Iterator<Item = Copy> {
-        self.gates.values().filter_map(|gate| gate.copy)
+        self.gates.values().filter_map(|gate| gate.copy).chain(self.foreign)
+    }
+
+    /// It goes by the token that a new policy gives first.
+    pub fn run_by_hand(&mut self) {
+        self.foreign = Some(Copy { slot: Slot(0), token: Token(1), image: Image::Sound(0), number: 0, gone_at: None });
     }
 
     pub fn lose_power(&mut self) {
         self.gates.clear();
+        self.foreign = None;
         self.start_requests.clear();
         self.watchdog_seen = None;
     }
@@ -249,6 +258,15 @@ impl Guard for Seams {
         self.record(placement, Holding { deadline, ..armed.ok_or(GuardError::Ended(token))? })
     }
 
+    fn annex(&self, placement: PlacementId, token: Token, _: &Adoptee) -> std::io::Result<()> {
+        if self.armed(placement).is_none_or(|armed| armed.token != token) {
+            return Err(std::io::Error::other("the gate is not open"));
+        }
+        let foreign = self.host.lock().foreign.take();
+        self.gate(placement, |gate| gate.copy = foreign);
+        Ok(())
+    }
+
     fn terminate(&self, placement: PlacementId) {
         let stop_takes = self.host.lock().habits.stop_takes;
         stop_takes.into_iter().for_each(|takes| self.gate(placement, |gate| gate.stop_by(self.now() + takes)));
@@ -297,6 +315,11 @@ impl Runtime for Seams {
         self.host.lock().start_requests.push(request);
         self.docker(|host| (!host.start_requests.contains(&request)).then_some(())).await?;
         if self.is_occupied(copy.placement) { Ok(()) } else { Err(RuntimeError::Refused("cannot fork".into())) }
+    }
+
+    async fn adoptee(&self, _: &CopySpec, _: &str) -> Result<Adoptee, RuntimeError> {
+        let found = self.docker(|host| Some(host.foreign)).await?;
+        found.map(|_| Adoptee { id: String::new(), pid: 0 }).ok_or(RuntimeError::Refused("no such container".into()))
     }
 
     async fn exited(&self, _: &CopySpec) -> Exit {

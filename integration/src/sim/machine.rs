@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tenure::agent::{Agent, Examiner, Parts, Stop};
 use tenure::catalog::Generation;
 use tenure::diagnosis::HostFacts;
-use tenure::peer::Inbox;
+use tenure::peer::{Inbox, Vitals};
 use tenure::runtime::Runtime;
 use tenure_lease::settings::RuntimeKind;
 use tenure_lease::{Moment, NodeId, NodeRef};
@@ -39,6 +39,8 @@ pub struct Machine {
     pub speed: u32,
     pub uptime: Moment,
     pub boots: u32,
+    /// Its next agent advertises nothing.
+    pub is_outdated: bool,
     pub host: Arc<Mutex<Host>>,
     pub disk: Arc<SimDisk>,
     pub process: Option<Process>,
@@ -80,6 +82,7 @@ impl Machine {
             speed,
             uptime,
             boots: 0,
+            is_outdated: false,
             host: Arc::new(Mutex::new(Host::new(habits))),
             disk: Arc::default(),
             process: None,
@@ -116,6 +119,7 @@ impl Machine {
             store: Store::new(self.disk.clone()),
             guard: seams.clone(),
             runtimes: BTreeMap::from([(RuntimeKind::Docker, seams.clone() as Arc<dyn Runtime>)]),
+            capabilities: if self.is_outdated { Arc::default() } else { Vitals::all_capabilities() },
             seeds: (0..self.index).map(|other| (node_of(other), name_of(other))).collect::<BTreeMap<NodeId, _>>(),
             leader_follows_holder,
             salt: seed as u32,

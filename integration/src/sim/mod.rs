@@ -8,6 +8,7 @@ mod disk;
 mod faults;
 mod host;
 mod machine;
+mod modes;
 mod named;
 mod network;
 mod plots;
@@ -21,6 +22,7 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
 pub use checker::Violation;
+pub use modes::Turn;
 pub use plots::{Plot, Upset};
 pub use service::Story;
 use world::World;

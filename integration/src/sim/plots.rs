@@ -9,11 +9,12 @@ use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use tenure_client::types::{OperationState, Policy};
 use tenure_lease::operation::Request;
-use tenure_lease::{Exclusion, Slot};
+use tenure_lease::{Exclusion, Slot, mode};
 
 use super::checker::{Sighting, Violation};
 use super::faults::Fault;
 use super::host::Image;
+use super::modes::Turn;
 use super::network::Noise;
 use super::service::Story;
 use super::world::{POLICY, T, Tick, World, name_of};
@@ -38,6 +39,8 @@ pub enum Plot {
     NamedLease,
     /// Replicas, planned moves, or the available mode.
     Service(Story),
+    /// Into lease mode, or out of it.
+    Modes(Turn),
 }
 
 pub(super) struct Cast {
@@ -77,7 +80,9 @@ impl Plot {
         let (round, turn) = (seed as usize / 20, seed as usize % 20);
         let (upsets, stories) = (Upset::value_variants(), Story::value_variants());
         match turn {
-            0..8 => Self::Chaos,
+            0..6 => Self::Chaos,
+            6 => Self::Modes(Turn::Chaos),
+            7 => Self::Modes(Turn::value_variants()[round % Turn::value_variants().len()]),
             8 => Self::NamedLease,
             9..14 => Self::Calm(upsets[(round * 5 + turn) % upsets.len()]),
             14..16 => Self::Takeover,
@@ -96,7 +101,9 @@ impl Plot {
         let candidates = rng.random_range(fewest..=hosts + 1).min(hosts);
         match self {
             Self::Service(story) => story.cast(rng),
-            Self::Chaos | Self::Calm(_) if rng.random_bool(0.25) => {
+            Self::Modes(Turn::OutdatedRelay) => Cast { hosts: 4, candidates: 3, replicas: 1 },
+            Self::Modes(Turn::OutdatedCandidate) => Cast { hosts, candidates: 3, replicas: 1 },
+            Self::Chaos | Self::Modes(Turn::Chaos) | Self::Calm(_) if rng.random_bool(0.25) => {
                 Cast { hosts, candidates, replicas: rng.random_range(2..=candidates.min(3)) as u32 }
             }
             _ => Cast { hosts, candidates, replicas: 1 },
@@ -104,11 +111,14 @@ impl Plot {
     }
 
     pub(super) fn play(self, world: &mut World) -> Result<(), Violation> {
+        if let Self::Modes(turn) = self {
+            turn.arrange(world);
+        }
         let first = world.set_up()?;
         let phase = world.rng.random_range(0..T / 2);
         world.wait(phase)?;
         match self {
-            Self::Chaos => chaos(world),
+            Self::Chaos => chaos(world, any_fault).and_then(|()| recover(world)),
             Self::Calm(upset) => calm(world, first, upset),
             Self::Takeover => takeover(world, first),
             Self::Thaw => thaw(world, first),
@@ -117,6 +127,7 @@ impl Plot {
             Self::MajorityLost => super::recovery::majority_lost(world),
             Self::NamedLease => super::named::contend(world),
             Self::Service(story) => story.play(world, first),
+            Self::Modes(turn) => turn.play(world, first),
         }
     }
 }
@@ -173,9 +184,9 @@ pub(super) fn any_fault(world: &mut World) -> Fault {
     }
 }
 
-fn chaos(world: &mut World) -> Result<(), Violation> {
+pub(super) fn chaos(world: &mut World, pick: fn(&mut World) -> Fault) -> Result<(), Violation> {
     for _ in 0..world.rng.random_range(2..8) {
-        let fault = any_fault(world);
+        let fault = pick(world);
         // Past the 10 s after which a watchdog counts as lost, now and then.
         let is_long = matches!(fault, Fault::StopWatchdog(_)) && world.rng.random_bool(0.1);
         let longest = if world.rng.random_bool(0.3) { T / 5 } else { 5 * T / 2 };
@@ -188,11 +199,11 @@ fn chaos(world: &mut World) -> Result<(), Violation> {
     }
     world.wait(5 * T / 4)?;
     world.heal();
-    recover(world)
+    Ok(())
 }
 
 /// After healing, the operator's last wishes come true, and the status tells the truth about it.
-fn recover(world: &mut World) -> Result<(), Violation> {
+pub(super) fn recover(world: &mut World) -> Result<(), Violation> {
     if world.settings.container.as_ref().is_some_and(|container| container.image.parse::<u64>().is_err()) {
         world.set_image(Image::Sound(0));
     }
@@ -217,6 +228,9 @@ fn recover(world: &mut World) -> Result<(), Violation> {
             for drained in policy.lease.excluded_nodes.iter().filter(|node| node.reason == Exclusion::Draining) {
                 _ = agent.set_draining(&drained.node_id, None).await;
             }
+            if policy.disabled {
+                _ = agent.change_mode(POLICY, mode::Request::Enable, "an operator", None).await;
+            }
             if policy.stopped {
                 _ = agent.operate(POLICY, Request::Start, "an operator", None).await;
             }
@@ -237,6 +251,7 @@ pub(super) fn is_as_wished(world: &World, policy: &Policy) -> bool {
     };
     [world.checker.running.len(), policy.lease.holders.len()] == [world.settings.replica_count(); 2]
         && world.checker.running.iter().all(is_right)
+        && policy.lease.mode == mode::Mode::Lease
         && policy.operation.as_ref().is_none_or(|operation| operation.state != OperationState::Running)
 }
 

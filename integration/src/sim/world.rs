@@ -29,6 +29,8 @@ pub type Tick = u64;
 pub const T: Tick = 200;
 pub const POLICY: &str = "job";
 
+type Interlude = fn(&mut World) -> Result<(), Violation>;
+
 pub fn node_of(host: usize) -> NodeId {
     NodeId(host as u64 + 1)
 }
@@ -56,6 +58,8 @@ pub struct World {
     pub faults: Vec<(Tick, Fault)>,
     /// For each host, until when a pause or a hang of both its enforcers excuses its copy.
     pub excused_until: Vec<Tick>,
+    /// What to do between the policy's creation and its first copy.
+    pub after_first_apply: Option<Interlude>,
     leader_follows_holder: bool,
     pages_read: Arc<Mutex<Vec<EventPage>>>,
 }
@@ -113,6 +117,7 @@ impl World {
             longest_lease: ttl,
             faults: Vec::new(),
             excused_until: vec![0; hosts],
+            after_first_apply: None,
             leader_follows_holder,
             pages_read: Arc::default(),
         }
@@ -318,6 +323,7 @@ impl World {
             (nodes.len() == hosts && nodes.iter().all(|node| node.excluded.is_none())).then_some(())
         })?;
         self.apply(patience)?;
+        self.after_first_apply.map_or(Ok(()), |interlude| interlude(self))?;
         let prepared_count = self.settings.candidates.len().min(self.settings.replica_count() + 2);
         self.insist("the first copy and its standbys", patience, |agent| async move {
             let policy = agent.status(POLICY, false).await.ok()?;

@@ -13,6 +13,7 @@ impl Situation<'_> {
         let mut moves = Vec::new();
         let mut holders: Vec<(Slot, &NodeRef)> = Vec::new();
         for (slot, lease) in state.leases() {
+            moves.extend(lease.adopts.iter().map(|it| format!("{} adopts the container {it} as it runs", lease.node)));
             if state.wants(slot) {
                 holders.push((slot, &lease.node));
             } else {

@@ -2,6 +2,7 @@
 
 mod failback;
 mod foresight;
+mod modes;
 mod requests;
 mod steps;
 
@@ -10,6 +11,7 @@ use crate::operation::{Move, Task};
 use crate::succession::{Readiness, Situation};
 use crate::{Command, Exclusion, Fitness, Lease, Moment, NodeRef, Slot};
 pub use failback::Stability;
+pub use modes::{Fleet, Participant, Reason, Role};
 
 /// `Err` is when to ask again even if nothing changes.
 pub type Plan = Result<Command, Option<Moment>>;

@@ -7,7 +7,7 @@ use crate::settings::did_you_mean;
 use crate::succession::Situation;
 use crate::{NodeRef, Slot};
 
-const NO_WORKLOAD: &str = "the policy has no workload: it only holds named leases";
+pub(super) const NO_WORKLOAD: &str = "the policy has no workload: it only holds named leases";
 
 impl<'a> Situation<'a> {
     pub fn vet(&self, request: &Request) -> Result<Task, String> {

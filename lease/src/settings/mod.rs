@@ -20,7 +20,8 @@ pub use route::{Listen, QueueOrder, Route};
 pub use units::{Cpus, Port, Protocol, Size};
 pub(crate) use validate::require;
 pub use validate::{
-    Invalid, MAX_CANDIDATES, MAX_NAME_LENGTH, MAX_POLICY_BYTES, MAX_REPLICAS, check_name, closest, did_you_mean,
+    Invalid, MAX_CANDIDATES, MAX_NAME_LENGTH, MAX_POLICY_BYTES, MAX_REPLICAS, check_container_name, check_name,
+    closest, did_you_mean,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -43,6 +44,17 @@ pub struct Settings {
     pub failback_after: Failback,
     #[serde(default = "defaults::stop_grace")]
     pub stop_grace: Span,
+    /// A container that runs already, and is to be the first copy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adopt: Option<Adopt>,
+    #[serde(default, skip_serializing_if = "Fallback::is_none")]
+    pub fallback: Fallback,
+    /// For how long lease mode must be impossible before the policy falls back. Two minutes if left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fallback_after: Option<Span>,
+    /// For how long every participant must have been capable before lease mode begins again. Two minutes if left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settle: Option<Span>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub container: Option<Container>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -55,6 +67,7 @@ pub struct Settings {
 
 pub const AUTO_WITNESS: &str = "auto";
 const NEVER: &str = "never";
+const USUAL_WAIT_TO_CHANGE_MODE: Span = Span(Duration::from_secs(120));
 
 mod defaults {
     use super::{AUTO_WITNESS, Duration, Span};
@@ -85,6 +98,10 @@ impl Settings {
             witness: defaults::witness(),
             failback_after: Failback::default(),
             stop_grace: defaults::stop_grace(),
+            adopt: None,
+            fallback: Fallback::None,
+            fallback_after: None,
+            settle: None,
             container: None,
             process: None,
             health: None,
@@ -104,6 +121,26 @@ impl Settings {
 
     pub fn workload(&self) -> Option<Workload> {
         self.container.clone().map(Workload::Container).or_else(|| self.process.clone().map(Workload::Process))
+    }
+
+    pub fn settle(&self) -> Span {
+        self.settle.unwrap_or(USUAL_WAIT_TO_CHANGE_MODE)
+    }
+
+    /// `None` if the policy never falls back.
+    pub fn falls_back_after(&self) -> Option<Span> {
+        (self.fallback == Fallback::Backend).then(|| self.fallback_after.unwrap_or(USUAL_WAIT_TO_CHANGE_MODE))
+    }
+
+    /// The first of the keys about modes that is set, as a JSON pointer.
+    pub fn mode_key(&self) -> Option<&'static str> {
+        let keys = [
+            ("/adopt", self.adopt.is_some()),
+            ("/fallback", !self.fallback.is_none()),
+            ("/fallbackAfter", self.fallback_after.is_some()),
+            ("/settle", self.settle.is_some()),
+        ];
+        keys.into_iter().find_map(|(pointer, is_set)| is_set.then_some(pointer))
     }
 
     pub fn configured_witness(&self) -> Option<&str> {
@@ -131,6 +168,31 @@ pub enum PartitionMode {
     #[default]
     Strict,
     Available,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Adopt {
+    pub node: String,
+    /// Its name or id.
+    pub container: String,
+}
+
+/// What a policy does while lease mode is impossible.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Fallback {
+    /// It stays in lease mode.
+    #[default]
+    None,
+    /// It goes to legacy mode, where two copies may run.
+    Backend,
+}
+
+impl Fallback {
+    fn is_none(&self) -> bool {
+        *self == Self::None
+    }
 }
 
 /// `"never"`, or how long a preferred node must have been eligible.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Env, PartitionMode, Process, Secret, Settings};
+use super::{Adopt, Env, PartitionMode, Process, Secret, Settings};
 use crate::named::DEFAULT_POLICY;
 use crate::{Span, Timing};
 
@@ -12,7 +12,7 @@ pub const MAX_REPLICAS: u32 = 32;
 pub const MAX_POLICY_BYTES: usize = 256 * 1024;
 pub(super) const SET_BY_TENURE: [&str; 5] =
     ["TENURE_NODE", "TENURE_POLICY", "TENURE_LEASE_FILE", "TENURE_SLOT", "TENURE_TOKEN"];
-const FAILBACK_DELAYS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(7 * 24 * 3600)];
+const DELAYS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(7 * 24 * 3600)];
 const MAX_STOP_GRACE: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -49,6 +49,15 @@ pub fn check_name(name: &str) -> Result<(), String> {
     ))
 }
 
+/// Docker's own rule. The name goes into a URL.
+pub fn check_container_name(name: &str) -> Result<(), String> {
+    let is_name = name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
+    is_name
+        .then_some(())
+        .ok_or_else(|| format!("{name:?} is not the name or id of a container, as `docker ps` shows it"))
+}
+
 /// The known word that `typed` was most likely meant to be.
 pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed: String = typed.trim().chars().take(2 * MAX_NAME_LENGTH).collect::<String>().to_lowercase();
@@ -74,9 +83,17 @@ impl Settings {
         require((1..=MAX_REPLICAS).contains(&self.replicas), "/replicas", || {
             format!("there may be from 1 to {MAX_REPLICAS} replicas, not {}; `tenure stop` runs none", self.replicas)
         })?;
-        let [least, most] = FAILBACK_DELAYS.map(Span);
+        let [least, most] = DELAYS.map(Span);
         require(self.failback_after.0.is_none_or(|delay| (least..=most).contains(&delay)), "/failbackAfter", || {
             format!("the delay must be from {least} to {most}, or \"never\"")
+        })?;
+        for (pointer, wait) in [("/settle", self.settle), ("/fallbackAfter", self.fallback_after)] {
+            require(wait.is_none_or(|wait| (least..=most).contains(&wait)), pointer, || {
+                format!("the wait must be from {least} to {most}")
+            })?;
+        }
+        require(self.fallback_after.is_none() || self.falls_back_after().is_some(), "/fallbackAfter", || {
+            "this has no effect without fallback = \"backend\"".into()
         })?;
         match (&self.container, &self.process) {
             (Some(container), None) => container.validate(),
@@ -86,7 +103,16 @@ impl Settings {
         }?;
         self.health.as_ref().map_or(Ok(()), |health| health.validate(self.container.is_some()))?;
         self.route.as_ref().map_or(Ok(()), |route| route.validate(self))?;
-        self.validate_nodes()
+        self.validate_nodes()?;
+        self.adopt.as_ref().map_or(Ok(()), |adopt| self.validate_adoption(adopt))
+    }
+
+    fn validate_adoption(&self, Adopt { node, container }: &Adopt) -> Result<(), Invalid> {
+        require(self.container.is_some(), "/adopt", || "only a container can be adopted, not a process".into())?;
+        require(self.candidates.contains(node), "/adopt/node", || {
+            format!("{node:?} is not a candidate; add it to them or, if the adoption is over, remove `adopt`")
+        })?;
+        check_container_name(container).map_err(|message| Invalid::at("/adopt/container", message))
     }
 
     fn validate_without_workload(&self) -> Result<(), Invalid> {
@@ -96,6 +122,7 @@ impl Settings {
             ("/failbackAfter", self.failback_after.0.is_some()),
             ("/health", self.health.is_some()),
             ("/route", self.route.is_some()),
+            (self.mode_key().unwrap_or_default(), self.mode_key().is_some()),
         ];
         needless.into_iter().try_for_each(|(pointer, is_set)| {
             require(!is_set, pointer, || "the policy has nothing to run: add a container or a process".into())

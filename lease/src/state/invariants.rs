@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::PolicyState;
 use crate::Token;
+use crate::mode::Mode;
 
 impl PolicyState {
     /// A checkpoint without what routine renewals change, so that it is the same all through a run of them.
@@ -29,7 +30,8 @@ impl PolicyState {
             (leases().all(|lease| lease.token <= self.last_token), "a lease has a token that was never given"),
             (earlier <= self.last_token, "the last token has fallen"),
             (self.last_token < Token::LIMIT, "the last token is not below 2^53"),
-            (!self.embargoed || leases().next().is_none(), "a lease is held while a recovery waits"),
+            (!self.embargoed || leases().all(|it| it.adopts.is_some()), "a lease is held while a recovery waits"),
+            (self.modes.mode != Mode::Lease || self.reservations().next().is_none(), "a lease has no deadline"),
             (first_id + self.events.len() as u64 == self.events.last_id() + 1, "the audit events have a gap"),
         ];
         invariants.into_iter().filter(|(holds, _)| !holds).map(|(_, broken)| broken)

@@ -3,10 +3,12 @@
 //! The state has no notion of *when* a lease ends. Each voter times that on its own clock, outside the log
 //! (see [`crate::Arrivals`]), and a `Grant` only takes effect if no renewal got in ahead of it.
 
+mod adoption;
 mod batches;
 mod config;
 mod invariants;
 pub(crate) mod lapse;
+mod modes;
 mod operations;
 mod recovery;
 mod slots;
@@ -18,6 +20,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::audit::{Action, AuditLog, Details};
+use crate::mode::Modes;
 use crate::named::Named;
 use crate::operation::Operations;
 use crate::{
@@ -44,7 +47,7 @@ pub struct PolicyState {
     was_routed: bool,
     /// Never shrinks. Those beyond `replicas` are not granted.
     slots: Vec<SlotState>,
-    /// Unfenced leases that ran out. Their copies may run until their nodes say otherwise.
+    /// Unfenced leases that ran out, and retained ones that were failed over. Their copies may run until their nodes say otherwise.
     strays: BTreeMap<NodeId, (Slot, Lease)>,
     last_token: Token,
     nodes: BTreeMap<NodeId, NodeState>,
@@ -61,6 +64,8 @@ pub struct PolicyState {
     /// Shared, so that a copy of the state made to try a change out costs little.
     #[serde(default)]
     named: Arc<Named>,
+    #[serde(default, skip_serializing_if = "Modes::is_untouched")]
+    modes: Modes,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -110,8 +115,12 @@ impl PolicyState {
         let at = proposal.at;
         match &proposal.command {
             Command::Configure { base, settings, candidates, token_floor, actor } => {
+                let adopts_anew = self.adopts_anew(settings, candidates)?;
                 self.configure(at, *base, settings, candidates, actor)?;
                 self.last_token = self.last_token.max(*token_floor);
+                if adopts_anew {
+                    self.reserve_for_adoption(entry, at);
+                }
             }
             Command::Grant { slot, to, after, .. } => self.grant(entry, proposal, *slot, to, *after)?,
             Command::Expire { slot, after } => self.expire(entry, *slot, *after)?,
@@ -123,7 +132,7 @@ impl PolicyState {
             Command::Advance { id, base, step } => self.advance(at, *id, *base, step)?,
             Command::Voters { names } => self.note_voters(at, names),
             Command::Restore { seed, former, token_floor, lost, actor } => {
-                self.restore(at, seed, *former, *token_floor, lost, actor)?;
+                self.restore(entry, at, seed, *former, *token_floor, lost, actor)?;
             }
             Command::Embargo => self.embargoed |= self.config.is_none(),
             Command::Reopen if self.embargoed => {
@@ -132,14 +141,21 @@ impl PolicyState {
             }
             Command::Reopen => {}
             Command::Named(batch) => _ = self.apply_batch(entry, at, batch),
+            Command::Mode { turn, switch, actor, note } => {
+                self.switch(at, *turn, *switch, actor.as_deref(), note.as_deref())?;
+            }
+            Command::FailOver { slot, after, actor } => self.fail_over(entry, at, *slot, *after, actor)?,
+            Command::Down { node, upto, actor, note } => self.note_down(entry, at, node, *upto, actor, note.as_deref()),
             Command::Delete { base: Some(base), .. } if *base != self.revision() => return Err(Rejection::Outdated),
             Command::Delete { actor, .. } => {
                 if !std::mem::replace(&mut self.deleting, true) {
                     self.end_operation(at, Some("the policy is being deleted".into()));
+                    self.withdraw_adoption(entry);
                     self.record(at, Action::PolicyDeleted, Some(actor), Details::default());
                 }
             }
         }
+        self.finish_bootstrapping(at);
         Ok(self.revision())
     }
 
@@ -149,6 +165,7 @@ impl PolicyState {
             return Err(Rejection::Outdated);
         }
         (known.reported, known.condition) = (stamp, condition.clone());
+        self.modes.down.remove(&node.id);
         self.correct_takeover(node.id, condition);
         // The first version has no rollout to prove it.
         let ready = self.lease_of(node.id).filter(|(_, lease)| self.fitness(lease) >= Fitness::Ready);

@@ -37,15 +37,22 @@ impl PolicyState {
         }
         self.operations.begin(task.clone(), actor.map(str::to_owned), note.map(str::to_owned), at);
         if actor.is_some() {
-            let details = Details {
-                operation: Some(task.kind()),
-                message: Some(task.to_string()),
-                note: note.map(str::to_owned),
-                ..Details::default()
-            };
-            self.record(at, Action::OperationRequested, actor, details);
+            self.note_request(at, task.kind(), task.to_string(), actor, note);
         }
         Ok(())
+    }
+
+    pub(super) fn note_request(
+        &mut self,
+        at: WallTime,
+        kind: String,
+        what: String,
+        actor: Option<&str>,
+        note: Option<&str>,
+    ) {
+        let note = note.map(str::to_owned);
+        let details = Details { operation: Some(kind), message: Some(what), note, ..Details::default() };
+        self.record(at, Action::OperationRequested, actor, details);
     }
 
     pub(super) fn advance(&mut self, at: WallTime, id: u64, base: Revision, step: &Step) -> Result<(), Rejection> {

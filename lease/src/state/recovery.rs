@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::PolicyState;
 use crate::audit::{Action, AuditLog, Details, EndReason};
+use crate::mode::{Mode, Modes};
 use crate::settings::Settings;
-use crate::{GroupId, NodeRef, Rejection, Revision, Token, WallTime};
+use crate::{EntryId, GroupId, NodeRef, Rejection, Revision, Token, WallTime};
 
 /// Also a policy's part of a backup.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +23,10 @@ pub struct Seed {
     /// Each slot's last holder.
     pub holders: Vec<Option<NodeRef>>,
     pub events: AuditLog,
+    #[serde(default, skip_serializing_if = "Modes::is_untouched")]
+    pub modes: Modes,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_adopting: bool,
 }
 
 impl PolicyState {
@@ -45,11 +50,15 @@ impl PolicyState {
             last_token: self.last_token,
             holders: holders.collect(),
             events: self.events.clone(),
+            modes: self.modes.clone(),
+            is_adopting: self.adoption().is_some(),
         })
     }
 
+    #[expect(clippy::too_many_arguments, reason = "an entry and the fields of its command")]
     pub(super) fn restore(
         &mut self,
+        entry: EntryId,
         at: WallTime,
         seed: &Seed,
         former: GroupId,
@@ -66,6 +75,13 @@ impl PolicyState {
         let reason = if seed.stopped { EndReason::Stop } else { EndReason::LeaseExpired };
         for (slot, holder) in self.slots.iter_mut().zip(&seed.holders) {
             slot.former = holder.clone().map(|node| (node, reason));
+        }
+        self.modes = Modes { turn: 0, obstacle: None, ..seed.modes.clone() };
+        if seed.is_adopting {
+            self.reserve_for_adoption(entry, at);
+        } else if self.modes.mode != Mode::Lease {
+            // No wait outlasts a copy that has no deadline, so nothing is promised until the participants have settled.
+            self.modes.mode = Mode::Legacy;
         }
         self.events = seed.events.carried_from(former);
         let lost = if lost.is_empty() { "voters that had been replaced".to_owned() } else { lost.join(", ") };

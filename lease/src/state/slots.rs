@@ -33,6 +33,9 @@ pub struct Lease {
     pub is_doubtful: bool,
     /// `None` until the first renewal. Nothing runs under an unclaimed grant.
     pub claim: Option<Claim>,
+    /// The container that runs on the node already, until the first renewal says that it has been adopted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adopts: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +49,9 @@ pub struct Claim {
     pub ttl: Duration,
     /// The copy may outlive the lease.
     pub unfenced: bool,
+    /// The copy may have no deadline.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub retained: bool,
 }
 
 impl Lease {
@@ -55,6 +61,15 @@ impl Lease {
 
     pub fn is_unfenced(&self) -> bool {
         self.claim.is_some_and(|claim| claim.unfenced)
+    }
+
+    pub fn is_retained(&self) -> bool {
+        self.claim.is_some_and(|claim| claim.retained)
+    }
+
+    /// It never runs out.
+    pub fn is_reserved(&self) -> bool {
+        self.is_retained() || self.adopts.is_some()
     }
 }
 
@@ -129,10 +144,10 @@ impl PolicyState {
         }
         let Command::Renew { node, renewal } = command else { return false };
         let claim = self.lease_of(node.id).and_then(|(_, lease)| lease.claim);
-        claim.is_some_and(|claim| (claim.ttl, claim.unfenced) == (renewal.ttl, renewal.unfenced))
+        claim.is_some_and(|it| (it.ttl, it.unfenced, it.retained) == (renewal.ttl, renewal.unfenced, renewal.retains))
     }
 
-    fn slot_mut(&mut self, slot: Slot) -> Result<&mut SlotState, Rejection> {
+    pub(super) fn slot_mut(&mut self, slot: Slot) -> Result<&mut SlotState, Rejection> {
         self.slots.get_mut(usize::from(slot.0)).ok_or(Rejection::Impossible)
     }
 
@@ -150,19 +165,26 @@ impl PolicyState {
         if self.embargoed {
             return Err(Rejection::Embargoed);
         }
+        if self.adoption().is_some() {
+            return Err(Rejection::Reserved);
+        }
         let is_candidate = self.config.as_ref().is_some_and(|config| config.is_candidate(to.id));
         if !is_candidate || !self.wants(slot) || self.lease_of(to.id).is_some_and(|(held, _)| held != slot) {
             return Err(Rejection::Impossible);
         }
         self.expire(entry, slot, after)?;
         let token = issue_token(&mut self.last_token);
-        self.slot_mut(slot)?.lease = Some(Lease { node: to.clone(), token, granted_at: at, is_doubtful, claim: None });
+        let lease = Lease { node: to.clone(), token, granted_at: at, is_doubtful, claim: None, adopts: None };
+        self.slot_mut(slot)?.lease = Some(lease);
         Ok(())
     }
 
     pub(super) fn expire(&mut self, entry: EntryId, slot: Slot, after: EntryId) -> Result<(), Rejection> {
         let state = self.slot_mut(slot)?;
         require_unchanged(state.changed, after)?;
+        if state.lease.as_ref().is_some_and(Lease::is_reserved) {
+            return Err(Rejection::Reserved);
+        }
         if let Some(lease) = state.vacate(entry, EndReason::LeaseExpired).filter(Lease::is_unfenced) {
             self.strays.insert(lease.node.id, (slot, lease));
         }
@@ -176,17 +198,26 @@ impl PolicyState {
         node: &NodeRef,
         renewal: &Renewal,
     ) -> Result<(), Rejection> {
-        let Renewal { slot, token, stamp, ttl, claims, unfenced } = *renewal;
+        let Renewal { slot, token, stamp, ttl, claims, unfenced, retains } = *renewal;
         if !(Timing::MIN_TTL..=Timing::MAX_TTL).contains(&ttl) {
             return Err(Rejection::Impossible);
         }
         let is_strict = self.config.as_ref().is_none_or(|config| config.is_strict());
-        let known_version = claims.filter(|&version| self.config_of(version).is_some());
+        if self.embargoed && self.adoption().is_some() {
+            return Err(Rejection::Embargoed);
+        }
+        // An adopted container counts as the present version, so that adopting it restarts nothing.
+        let adopted = self.adoption().and(self.config.as_ref()).map(|config| config.version);
+        let known_version = adopted.or(claims.filter(|&version| self.config_of(version).is_some()));
+        let may_retain = self.modes.mode.retains();
         let state = self.slot_mut(slot)?;
         let lease = state.lease.as_mut().filter(|lease| lease.token == token && lease.node.id == node.id);
         let lease = lease.ok_or(Rejection::NotHolder(token))?;
         if unfenced && is_strict && !lease.is_unfenced() {
             return Err(Rejection::Strict);
+        }
+        if retains && !may_retain && !lease.is_reserved() {
+            return Err(Rejection::Leased);
         }
         match &mut lease.claim {
             // An earlier run of the agent may have started a copy under this token, before a reboot.
@@ -197,14 +228,15 @@ impl PolicyState {
             Some(claim) if stamp == claim.stamp => Ok(()),
             Some(claim) if stamp < claim.stamp => Err(Rejection::Outdated),
             Some(claim) => {
-                (claim.stamp, claim.ttl, claim.unfenced) = (stamp, ttl, unfenced);
+                (claim.stamp, claim.ttl, claim.unfenced, claim.retained) = (stamp, ttl, unfenced, retains);
                 state.changed = entry;
                 Ok(())
             }
             None => {
                 let version = known_version.ok_or(Rejection::NotHolder(token))?;
                 let (since, source) = lease.takeover_time(proposal);
-                lease.claim = Some(Claim { since, source, version, stamp, ttl, unfenced });
+                lease.claim = Some(Claim { since, source, version, stamp, ttl, unfenced, retained: retains });
+                lease.adopts = None;
                 state.changed = entry;
                 state.passed_over.clear();
                 self.promoted.retain(|&other| other != node.id);
@@ -250,7 +282,7 @@ impl PolicyState {
 }
 
 impl SlotState {
-    fn vacate(&mut self, entry: EntryId, reason: EndReason) -> Option<Lease> {
+    pub(super) fn vacate(&mut self, entry: EntryId, reason: EndReason) -> Option<Lease> {
         self.changed = entry;
         let lease = self.lease.take()?;
         if lease.claim.is_some() {

@@ -18,8 +18,15 @@ fn a_takeover_is_timed_by_the_best_clock_and_corrected_when_a_better_is_known() 
         let mut log = Log::of("ab");
         log.apply_doubting(log.granting('a'), is_leader_doubtful).unwrap();
         let token = log.state.last_token();
-        let renewal =
-            Renewal { slot: SLOT, token, stamp: stamp(1, 1), ttl: T, claims: Some(Revision(1)), unfenced: false };
+        let renewal = Renewal {
+            slot: SLOT,
+            token,
+            stamp: stamp(1, 1),
+            ttl: T,
+            claims: Some(Revision(1)),
+            unfenced: false,
+            retains: false,
+        };
         log.apply_doubting(Command::Renew { node: node('a'), renewal }, is_holder_doubtful).unwrap();
         let event = log.state.events().kept().last().unwrap().clone();
         let (granted, claimed) = (WallTime::constant(4, 0), WallTime::constant(5, 0));

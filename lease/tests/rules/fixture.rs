@@ -99,8 +99,15 @@ impl Log {
     }
 
     pub fn renew(&mut self, name: char, token: Token, stamp: Stamp, claims: bool) -> Outcome {
-        let renewal =
-            Renewal { slot: SLOT, token, stamp, ttl: T, claims: claims.then(|| self.version()), unfenced: false };
+        let renewal = Renewal {
+            slot: SLOT,
+            token,
+            stamp,
+            ttl: T,
+            claims: claims.then(|| self.version()),
+            unfenced: false,
+            retains: false,
+        };
         self.apply(Command::Renew { node: node(name), renewal })
     }
 

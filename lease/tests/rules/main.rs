@@ -6,6 +6,7 @@ mod env_file;
 mod fixture;
 mod health;
 mod holding;
+mod modes;
 mod named;
 mod operations;
 mod recovery;

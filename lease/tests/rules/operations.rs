@@ -95,7 +95,8 @@ impl Play {
             } else if let (None, Some(version)) = (lease.claim, self.log.state.version_to_start(&condition.preparation))
             {
                 let (token, claims) = (lease.token, Some(version));
-                let renewal = Renewal { slot, token, stamp: stamp(1, 1), ttl: T, claims, unfenced: false };
+                let renewal =
+                    Renewal { slot, token, stamp: stamp(1, 1), ttl: T, claims, unfenced: false, retains: false };
                 self.log.apply(Command::Renew { node: node(name), renewal }).unwrap();
                 self.story.push(format!("{name} runs {} in {slot}", self.program(version)));
             } else {
@@ -302,7 +303,15 @@ fn a_switch_to_strict_is_pending_until_every_unfenced_copy_is_accounted_for() {
     let mut play = Play::of("ab", 1);
     let token = play.log.state.last_token();
     let unfence = |play: &mut Play, sequence| {
-        let renewal = Renewal { slot: SLOT, token, stamp: stamp(1, sequence), ttl: T, claims: None, unfenced: true };
+        let renewal = Renewal {
+            slot: SLOT,
+            token,
+            stamp: stamp(1, sequence),
+            ttl: T,
+            claims: None,
+            unfenced: true,
+            retains: false,
+        };
         play.log.apply(Command::Renew { node: node('a'), renewal }).map(drop)
     };
     assert_eq!(unfence(&mut play, 2), Err(Rejection::Strict));

@@ -141,7 +141,7 @@ proptest! {
         let (mut log, mut sent, mut ended) = (Log::of("abc"), Vec::<Command>::new(), Vec::new());
         for (sequence, (kind, who, earlier)) in (1..).zip(steps) {
             let (name, token) = (['a', 'b', 'c'][who], log.state.last_token());
-            let renewal = Renewal { slot: SLOT, token, stamp: stamp(1, sequence), ttl: T, claims: Some(Revision(1)), unfenced: false };
+            let renewal = Renewal { slot: SLOT, token, stamp: stamp(1, sequence), ttl: T, claims: Some(Revision(1)), unfenced: false, retains: false };
             let command = match kind {
                 0 => log.granting(name),
                 1 => Command::Renew { node: node(name), renewal },

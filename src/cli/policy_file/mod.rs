@@ -3,24 +3,37 @@
 //! The file is rewritten as the API's JSON, so `Settings` is defined once. On the way each value's place in the
 //! file is noted under its JSON pointer, which is how an error from the server finds its line too.
 
+mod write;
+
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use serde_json::{Map, Value};
-use tenure_lease::settings::{Container, Health, Login, MAX_POLICY_BYTES, Process, Route, Settings, closest};
+use tenure_lease::Span;
+use tenure_lease::settings::{
+    Adopt, Container, Fallback, Health, Login, MAX_POLICY_BYTES, Process, Route, Settings, closest,
+};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::api::from_value;
+pub use write::to_toml;
 
-/// Keys that people will expect, and that must not look like typing mistakes.
-const NOT_IN_THIS_VERSION: [&str; 3] = ["adopt", "fallback", "settle"];
 /// Their values are keywords or node names, which have no capitals.
-const CASELESS: [&str; 6] =
-    ["/route/ingress", "/route/queue", "/candidates", "/witness", "/partitionMode", "/failbackAfter"];
+const CASELESS: [&str; 8] = [
+    "/route/ingress",
+    "/route/queue",
+    "/candidates",
+    "/witness",
+    "/partitionMode",
+    "/failbackAfter",
+    "/fallback",
+    "/adopt/node",
+];
 /// Text that people also type as a bare number.
 const NUMERIC_TEXT: [&str; 7] = [
     "/container/ports",
@@ -31,7 +44,9 @@ const NUMERIC_TEXT: [&str; 7] = [
     "/health/tcp",
     "/route/listen",
 ];
-const DURATIONS: [&str; 9] = [
+const DURATIONS: [&str; 11] = [
+    "settle",
+    "fallbackAfter",
     "leaseTtl",
     "stopGrace",
     "failbackAfter",
@@ -229,6 +244,10 @@ fn every_key() -> Value {
     serde_json::json!(Settings {
         container: Some(Container { registry: Some(Login::default()), ..Container::default() }),
         process: Some(Process::default()),
+        adopt: Some(Adopt::default()),
+        fallback: Fallback::Backend,
+        fallback_after: Some(Span(Duration::ZERO)),
+        settle: Some(Span(Duration::ZERO)),
         health: Some(Health::default()),
         route: Some(Route::default()),
         ..Settings::named("")
@@ -240,9 +259,6 @@ fn has_table(value: &DeValue) -> bool {
 }
 
 fn unknown_key(typed: &str, pointer: &str, known: Vec<String>) -> String {
-    if NOT_IN_THIS_VERSION.iter().any(|key| fold(key) == fold(typed)) {
-        return format!("{typed} is not supported by this version of Tenure");
-    }
     let all = every_key();
     let is_key_of = |table: &str| {
         all.pointer(table)

@@ -84,7 +84,9 @@ fn each_mistake_is_named_with_its_line() {
         (format!("lease_ttl = \"1ms\"\n{run}"), "job.toml:3: lease_ttl: the lease ttl must be from 500ms to 5m"),
         (format!("NAME = \"x\"\n{run}"), "job.toml:3: name is given twice"),
         (format!("{run}lease_ttl = \"1s\""), "job.toml:5: lease_ttl does not belong in [process]"),
-        (format!("{run}[adopt]"), "job.toml:5: adopt is not supported by this version"),
+        (format!("{run}[adopt]\nnode = 'a'\ncontainer = 'x'"), "job.toml:5: adopt: only a container can be adopted"),
+        (format!("settle = 5\n{run}"), "job.toml:3: settle: a duration needs quotes and a unit"),
+        (format!("fallback_after = '5s'\n{run}"), "job.toml:3: fallback_after: this has no effect without fallback"),
         (format!("{run}[route]"), "job.toml:5: route.port: give the port on which the copy listens"),
         (format!("{run}[route]\nport = 1\nlisten = 80"), "job.toml:5: route.ingress: name the nodes that listen"),
         (

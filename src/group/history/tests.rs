@@ -91,7 +91,7 @@ impl Node {
             (Some((_, Some(lease))), kind) => {
                 let stamp = Stamp { incarnation: Incarnation(1), sequence: if kind == 3 { index / 2 } else { index } };
                 let (claims, ttl) = (lease.claim.is_none().then_some(Revision(1)), Timing::DEFAULT.ttl());
-                let renewal = Renewal { slot, token: lease.token, stamp, ttl, claims, unfenced: false };
+                let renewal = Renewal { slot, token: lease.token, stamp, ttl, claims, unfenced: false, retains: false };
                 Command::Renew { node: lease.node, renewal }
             }
         };

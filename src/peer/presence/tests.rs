@@ -52,6 +52,7 @@ impl Node {
             runtimes: Vec::new(),
             protocol: Vitals::PROTOCOL,
             release: Release::default(),
+            capabilities: Vitals::all_capabilities(),
             identity_pending: false,
             watchdog_missing: false,
             ingress_troubles: Vec::new(),

@@ -6,7 +6,9 @@ use std::time::Duration;
 use bollard::Docker;
 use bollard::auth::DockerCredentials;
 use bollard::models::RestartPolicyNameEnum::{EMPTY, NO};
-use bollard::models::{ContainerInspectResponse, ContainerState, ContainerSummary, ContainerUpdateBody};
+use bollard::models::{
+    ContainerInspectResponse, ContainerState, ContainerSummary, ContainerUpdateBody, RestartPolicyNameEnum,
+};
 use bollard::query_parameters::{
     CreateContainerOptions, InspectImageOptions, ListContainersOptions, LogsOptions, RemoveContainerOptions,
 };
@@ -29,12 +31,21 @@ pub(super) struct Containers<'a> {
     pub node: &'a str,
 }
 
+/// `None` if Docker never restarts the container by itself.
+pub(super) fn restart_policy(container: &ContainerInspectResponse) -> Option<RestartPolicyNameEnum> {
+    container.host_config.as_ref()?.restart_policy.as_ref()?.name.filter(|policy| !matches!(policy, NO | EMPTY))
+}
+
 impl Containers<'_> {
     /// Newest first.
     pub async fn list(&self, placement: Option<PlacementId>) -> Result<Vec<ContainerSummary>, RuntimeError> {
         let mut labels = vec![format!("{CLUSTER}={}", self.cluster), format!("{NODE}={}", self.node)];
         labels.extend(placement.map(|id| format!("{PLACEMENT}={id}")));
-        let filters = Some(HashMap::from([("label".to_owned(), labels)]));
+        self.list_by("label", labels).await
+    }
+
+    pub async fn list_by(&self, key: &str, values: Vec<String>) -> Result<Vec<ContainerSummary>, RuntimeError> {
+        let filters = Some(HashMap::from([(key.to_owned(), values)]));
         let options = ListContainersOptions { all: true, filters, ..ListContainersOptions::default() };
         self.engine.call("list containers", self.docker.list_containers(Some(options))).await
     }
@@ -93,8 +104,7 @@ impl Containers<'_> {
     /// Resets a restart policy that someone has changed. Returns whether the container is running.
     pub async fn forbid_restarts(&self, id: &str) -> Result<bool, RuntimeError> {
         let container = self.inspect(id).await?;
-        let policy = container.host_config.and_then(|config| config.restart_policy?.name);
-        if !matches!(policy, None | Some(NO | EMPTY)) {
+        if restart_policy(&container).is_some() {
             tracing::warn!(container = container.name, "resetting a container's restart policy to `no`");
             let update = ContainerUpdateBody { restart_policy: Some(never_restart()), ..Default::default() };
             self.engine.call("reset the restart policy", self.docker.update_container(id, update)).await?;

@@ -4,6 +4,7 @@
 //! lease, but not from running beside another version behind the same open gate. So a container is started only
 //! when it is the placement's only one.
 
+mod adopted;
 mod blueprint;
 mod containers;
 mod engine;
@@ -31,7 +32,8 @@ use super::RuntimeError::{Refused, Unavailable};
 use super::environment::exit_without_secrets;
 use super::errands::Errands;
 use super::guard::HostGuard;
-use super::{CopySpec, Guard, Inlet, Output, OutputRequest, PREPARES_AT_ONCE, Runtime, RuntimeError};
+use super::{Adoptee, CopySpec, Guard, Inlet, Output, OutputRequest, PREPARES_AT_ONCE, Runtime, RuntimeError};
+pub use adopted::inspect_local;
 use blueprint::{Blueprint, PLACEMENT, label};
 use containers::Containers;
 pub(super) use engine::Engine;
@@ -215,6 +217,7 @@ impl DockerRuntime {
                 self.remove_if_unguarded(copy.placement, id_of(container), NOTICE_WITHIN).await?;
             }
         }
+        self.tend_adopted(copy.placement, &containers).await?;
         let blueprint = self.blueprint(copy).await?;
         if let Some(network) = &blueprint.own_network {
             containers.require_network(network).await?;
@@ -243,7 +246,7 @@ impl DockerRuntime {
     /// Fills in `exit` as it learns, because it may be cut short.
     async fn learn_exit(&self, copy: &CopySpec, exit: &mut Exit) -> Result<(), RuntimeError> {
         let containers = self.containers().await?;
-        let all = containers.list(Some(copy.placement)).await?;
+        let all = self.with_adopted(copy.placement, &containers).await?;
         // If none has run, the newest is the one that failed to start.
         let found = all.iter().find(|found| has_run(found)).or(all.first());
         let id = id_of(found.ok_or_else(|| Refused("its container has been removed".into()))?);
@@ -289,6 +292,7 @@ impl Runtime for DockerRuntime {
         let placement = self.guard.run_dir.placement(copy.placement);
         placement.forget_run().and(placement.forget_termination())?;
         let (blueprint, containers) = (self.blueprint(copy).await?, self.containers().await?);
+        self.remove_adopted(copy.placement, &containers).await?;
         if let Some(Standby { id, .. }) = standby.filter(|standby| standby.settings == blueprint.settings)
             && containers.start(&id).await?
         {
@@ -298,6 +302,10 @@ impl Runtime for DockerRuntime {
         // Docker's word for a missing network is the same as for a missing container, so this time pass it on.
         self.engine.call("start the container", containers.docker.start_container(&id, None)).await?;
         self.confirm_guarded(copy.placement, &id).await
+    }
+
+    async fn adoptee(&self, copy: &CopySpec, container: &str) -> Result<Adoptee, RuntimeError> {
+        self.find_adoptee(copy, container).await
     }
 
     async fn exited(&self, copy: &CopySpec) -> Exit {
@@ -327,6 +335,7 @@ impl Runtime for DockerRuntime {
         self.known.lock().remove(&placement);
         [&self.env_files, &self.password_files].into_iter().for_each(Errands::forget_idle);
         let containers = self.containers().await?;
+        self.remove_adopted(placement, &containers).await?;
         for container in containers.list(Some(placement)).await? {
             containers.remove(id_of(&container), true).await?;
         }

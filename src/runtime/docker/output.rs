@@ -22,7 +22,7 @@ fn split_time(entry: &LogOutput) -> Option<(u64, &[u8])> {
 impl DockerRuntime {
     pub(super) async fn read_output(&self, id: PlacementId, request: &OutputRequest) -> Result<Output, RuntimeError> {
         let containers = self.containers().await?;
-        let all = containers.list(Some(id)).await?;
+        let all = self.with_adopted(id, &containers).await?;
         let Some(container) =
             all.iter().find(|found| is_running(found)).or_else(|| all.iter().find(|found| has_run(found)))
         else {

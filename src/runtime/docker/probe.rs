@@ -49,7 +49,7 @@ impl DockerRuntime {
     async fn exec(&self, id: PlacementId, command: Option<&[String]>, limit: Duration) -> Result<Probe, RuntimeError> {
         let (placement, containers) = (self.guard.run_dir.placement(id), self.containers().await?);
         self.settle_last_exec(&placement, &containers).await?;
-        let all = containers.list(Some(id)).await?;
+        let all = self.with_adopted(id, &containers).await?;
         let running = all.iter().find(|found| is_running(found)).map(id_of);
         let container = running.ok_or_else(|| Unavailable("dockerd knows of no running container".into()))?;
         let details = containers.inspect(container).await?;

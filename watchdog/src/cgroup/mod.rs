@@ -9,6 +9,7 @@
 //! So there are two in series. The inner cgroup is the *door*, which only the watchdog opens. Its parent is the
 //! *latch*, which only the agent lifts, and which stays down in step 3.
 
+mod annex;
 mod mounts;
 mod node;
 mod shelter;
@@ -20,6 +21,7 @@ use std::{fs, io};
 use tenure_lease::PlacementId;
 
 use crate::{Process, at, files, unless_missing};
+pub use annex::Annex;
 use mounts::Mount;
 pub use node::NodeCgroup;
 pub(crate) use shelter::remove_node;
@@ -33,6 +35,8 @@ const PINNED_AT_ONCE: usize = 128;
 pub struct Cgroup {
     mount: &'static Mount,
     door: PathBuf,
+    /// The cgroup of an adopted container, which has to stay where Docker made it. It is emptied, never closed.
+    annex: Option<PathBuf>,
 }
 
 fn latch_suffix(id: PlacementId) -> String {
@@ -52,9 +56,18 @@ impl Cgroup {
         let ends = |dir: &Path, suffix: String| dir.to_str().is_some_and(|dir| dir.ends_with(&suffix));
         let is_named = ends(&door, door_suffix(id)) && door.parent().is_some_and(|dir| ends(dir, latch_suffix(id)));
         match mounts::all()?.iter().find(|mount| door.starts_with(&mount.dir)) {
-            Some(mount) if is_plain && is_named => Ok(Self { mount, door }),
+            Some(mount) if is_plain && is_named => Ok(Self { mount, door, annex: None }),
             _ => Err(io::Error::other(format!("{} is not the cgroup of a gate for {id}", door.display()))),
         }
+    }
+
+    pub(crate) fn with(self, annex: Option<Annex>) -> Self {
+        Self { annex: annex.map(|annex| annex.dir), ..self }
+    }
+
+    /// All of the copy is in or beneath these.
+    fn tops(&self) -> impl Iterator<Item = &Path> {
+        [self.dir()].into_iter().chain(self.annex.as_deref())
     }
 
     pub fn dir(&self) -> &Path {
@@ -116,9 +129,8 @@ impl Cgroup {
         shelter::enter(&self.node().join(shelter::KEEPERS), std::process::id())
     }
 
-    /// The door and all cgroups beneath it.
     pub(crate) fn dirs(&self) -> io::Result<Vec<PathBuf>> {
-        subtree(&self.door)
+        Ok(self.tops().map(subtree).collect::<io::Result<Vec<_>>>()?.concat())
     }
 
     fn pids(&self) -> io::Result<BTreeSet<i32>> {
@@ -135,12 +147,19 @@ impl Cgroup {
     }
 
     pub(crate) fn is_occupied(&self) -> io::Result<bool> {
-        let read = |name| unless_missing(files::read(&self.door.join(name)));
-        if self.mount.is_v2 {
-            return Ok(read("cgroup.events")?.is_some_and(|events| !events.contains("populated 0")));
+        for top in self.tops() {
+            let read = |name| unless_missing(files::read(&top.join(name)));
+            let is_occupied = if self.mount.is_v2 {
+                read("cgroup.events")?.is_some_and(|events| !events.contains("populated 0"))
+            } else {
+                // The count is quick to read, but includes zombies, which stay while their parent is stopped.
+                read("pids.current")?.is_none_or(|count| count.trim() != "0") && !self.pids()?.is_empty()
+            };
+            if is_occupied {
+                return Ok(true);
+            }
         }
-        // The count is quick to read, but includes zombies, which stay while their parent is stopped.
-        Ok(read("pids.current")?.is_none_or(|count| count.trim() != "0") && !self.pids()?.is_empty())
+        Ok(false)
     }
 
     pub(crate) fn visit(&self, each: &mut dyn FnMut(Process)) -> io::Result<()> {
@@ -153,13 +172,16 @@ impl Cgroup {
     }
 
     pub(crate) fn kill_at_once(&self) -> io::Result<()> {
-        files::set(&self.door.join("cgroup.kill"), "1")
+        self.tops().try_for_each(|top| files::set(&top.join("cgroup.kill"), "1"))
     }
 
     /// In cgroup v1 a frozen process (`docker pause`) does not act on SIGKILL.
     pub(crate) fn thaw(&self) -> io::Result<()> {
         let Some(freezer) = mounts::all()?.iter().find(|mount| mount.has_v1("freezer")) else { return Ok(()) };
-        for dir in subtree(&freezer.dir.join(self.mount.within(self.latch())))? {
+        let tops = [self.latch()].into_iter().chain(self.annex.as_deref());
+        let dirs =
+            tops.map(|top| subtree(&freezer.dir.join(self.mount.within(top)))).collect::<io::Result<Vec<_>>>()?;
+        for dir in dirs.concat() {
             let state = dir.join("freezer.state");
             if unless_missing(files::read(&state))?.is_some_and(|state| state.trim() != "THAWED") {
                 unless_missing(files::set(&state, "THAWED"))?;

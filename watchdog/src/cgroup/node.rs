@@ -83,7 +83,8 @@ impl NodeCgroup {
 
     pub fn gate(&self, id: PlacementId) -> Cgroup {
         let named = |suffix| format!("{}{suffix}", self.stem);
-        Cgroup { mount: self.mount, door: self.dir.join(named(latch_suffix(id))).join(named(door_suffix(id))) }
+        let door = self.dir.join(named(latch_suffix(id))).join(named(door_suffix(id)));
+        Cgroup { mount: self.mount, door, annex: None }
     }
 
     pub fn placements(&self) -> io::Result<Vec<PlacementId>> {

@@ -48,7 +48,8 @@ async fn main() -> Result<()> {
     let (holder, away) = (&voters[0].services, &voters[2]);
     let renew = || {
         let (stamp, ttl) = (holder.peers.stamp(), Timing::DEFAULT.ttl());
-        let renewal = Renewal { slot: Slot(0), token, stamp, ttl, claims: Some(Revision(1)), unfenced: false };
+        let renewal =
+            Renewal { slot: Slot(0), token, stamp, ttl, claims: Some(Revision(1)), unfenced: false, retains: false };
         commit(&voters, Command::Renew { node: holder.me.clone(), renewal })
     };
     away.is_away.store(true, Relaxed);
