@@ -1,7 +1,7 @@
 //! A quick batch of the simulator's seeds. `make simulate` runs as many as you like.
 
 use clap::ValueEnum;
-use tenure_integration::sim::{self, Plot, Run, Story, Upset};
+use tenure_integration::sim::{self, Plot, Run, Story, Turn, Upset};
 
 fn require_no_violation(runs: impl Iterator<Item = Run>) {
     for run in runs {
@@ -34,6 +34,13 @@ fn the_longest_blip_of_every_link_restarts_nothing() {
 fn every_story_of_a_service_ends_well() {
     for &story in Story::value_variants() {
         require_no_violation((0..4).map(|seed| sim::run_plot(seed, Plot::Service(story))));
+    }
+}
+
+#[test]
+fn every_change_of_mode_ends_well() {
+    for &turn in Turn::value_variants() {
+        require_no_violation((0..4).map(|seed| sim::run_plot(seed, Plot::Modes(turn))));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tenure_client::types::{Operation, OperationState};
+use tenure_client::types::{Mode, Operation, OperationState, Policy, Reason};
 use tenure_integration::bed::{Bed, Host};
 use tenure_integration::judge::Run;
 use tenure_lease::audit::{Action, EndReason, Event};
@@ -70,6 +70,17 @@ pub fn operation(asked: &Host, kind: &str) -> Operation {
         .await_status(&format!("the {kind} is over"), |it| it.operation.as_ref().is_some_and(is_over))
         .operation
         .unwrap()
+}
+
+#[track_caller]
+pub fn mode(asked: &Host, mode: Mode) -> Policy {
+    asked.await_status(&format!("the mode is {mode}"), |policy| policy.lease.mode == mode)
+}
+
+#[track_caller]
+pub fn reason(asked: &Host, code: &str, words: &str) -> Policy {
+    let fits = |reason: &Reason| reason.code == code && reason.message.contains(words);
+    asked.await_status(&format!("the reason is {code}: {words}"), |it| it.lease.reason.as_ref().is_some_and(fits))
 }
 
 pub fn nodes(runs: &[Run]) -> Vec<&str> {

@@ -2,6 +2,7 @@
 //!
 //! A scenario asserts what happens and in which order, never how fast: that is the benchmark's job.
 
+mod adoption;
 mod available;
 mod backups;
 mod balancers;
@@ -21,6 +22,7 @@ mod interruptions;
 mod kills;
 mod links;
 mod logs;
+mod modes;
 mod moves;
 mod pauses;
 mod refusals;
