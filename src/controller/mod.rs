@@ -3,6 +3,7 @@
 mod agents;
 mod archive;
 mod election;
+mod failover;
 mod policies;
 mod trouble;
 pub mod upgrade;
@@ -67,7 +68,9 @@ pub async fn run(agents: &Agents, is_local: bool, options: &Options) -> anyhow::
         let host = find_host(agents, is_local, options).await?;
         tracing::info!(host, archive = %options.archive.display(), "the controller has started");
         let wanted = Wanted { holder: Some(label(&host).to_owned()), ttl: Some(options.ttl.0), ..Wanted::default() };
-        let duties = async || runner.conduct(None).await;
+        let duties = async || {
+            tokio::select! { () = runner.conduct(None) => {} never = failover::keep_watch(agents, known.subscribe()) => never }
+        };
         Err(election.insert(Election::new(agents, ACTIVE, wanted)).serve(duties).await)
     };
     let result = tokio::select! {

@@ -1,4 +1,4 @@
-//! `tenure controller`: the archive, the election, and ordered upgrades.
+//! `tenure controller`: the archive, the election, backend failover, and ordered upgrades.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -12,7 +12,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 use tenure_client::Client;
-use tenure_client::types::{Policy, PolicyList};
+use tenure_client::types::{PlacementState, Policy, PolicyList};
 use tenure_integration::bed::{Bed, Host, POLICY, PROCESSES, Running, Signal, built_program, wait_for, wait_until};
 use tenure_lease::audit::AuditLog;
 use tenure_lease::controller::upgrade::{Phase, State, Upgrade};
@@ -210,12 +210,54 @@ fn a_second_controller_takes_over_and_the_active_ones_host_is_not_relied_on() {
     b.tenure(&["node", "upgrade"]).fails_saying(&["no controller is active"]);
 }
 
+#[test]
+fn a_legacy_policy_fails_over_to_a_standby_only_with_a_controller_and_not_for_an_upgrade() {
+    let (bed, first) = deployed();
+    let [a, b, c] = bed.hosts();
+    c.tenure(&["disable", POLICY]).succeeds();
+    let controller = start(c, &[]);
+    await_active(c, &["c"]);
+    let mut upgrading = upgrade_by_asking(&bed, c, &["a"], "a");
+    a.end_agent_with(Signal::KILL);
+    bed.assert_runs_on_for(&first, 2 * TTL);
+    a.start_agent_again();
+    fs::write(bed.shared_dir().join("done-a"), "").unwrap();
+    assert!(upgrading.wait_patiently().unwrap().success());
+    controller.end_with(Signal::TERM);
+
+    a.power_off();
+    sleep(2 * TTL);
+    let policy = c.status();
+    assert_eq!((bed.verdict().nodes(), policy.placements[1].state), (vec!["a"], PlacementState::Standby));
+    assert_eq!(policy.lease.retained_holders[0].holder_node_id, "a");
+
+    let _controllers = [start(b, &[]), start(c, &[])];
+    let second = bed.await_run(1);
+    assert!(second.node == "b" && second.token > first.token, "after {first} came {second}");
+    await_complete_archive(c);
+    bed.assert_runs_on_for(&second, Duration::from_secs(1));
+    bed.assert_never_two();
+}
+
 /// Only the test can restart an agent, so this command asks it to, and waits for its word.
 const ASKING: &str = r#"#!/bin/sh
 cd "$(dirname "$0")" && echo "$TENURE_NODE $TENURE_NODE_HOST $TENURE_NODE_ADDRESS" >> "asked-$1" || exit
 for _ in $(seq 1200); do [ -e "done-$1" ] && exit 0; sleep 0.1; done
 exit 1
 "#;
+
+/// From the command line. Returns once the command for `first` runs.
+fn upgrade_by_asking(bed: &Bed, host: &Host, nodes: &[&str], first: &str) -> Running {
+    let mut command = host.command(built_program("tenure"));
+    command
+        .args(["node", "upgrade"])
+        .args(nodes)
+        .args(["--", "sh", "-c", ASKING])
+        .arg(bed.shared_dir().join("upgrade"));
+    let upgrading = host.launch("upgrade", &mut command);
+    wait_until("the command runs", || bed.shared_dir().join(format!("asked-{first}")).exists());
+    upgrading
+}
 
 fn latest_upgrade(asked: &Host) -> Upgrade {
     let read = || asked.tenure(&["node", "upgrade", "--status", "--json"]).stdout_if_ok();
@@ -335,10 +377,7 @@ fn a_command_that_fails_stops_the_upgrade_and_an_interrupt_does_too() {
         .fails_saying(&["the command for b exited with code 3", "left: a b c"]);
     assert_eq!(fs::read_to_string(&ran).unwrap(), "b\n");
 
-    let mut command = c.command(built_program("tenure"));
-    command.args(["node", "upgrade", "--", "sh", "-c", ASKING]).arg(dir.join("upgrade"));
-    let mut upgrading = c.launch("upgrade", &mut command);
-    wait_until("the command runs", || dir.join("asked-b").exists());
+    let mut upgrading = upgrade_by_asking(&bed, c, &[], "b");
     a.tenure(&["node", "upgrade"]).fails_saying(&["another upgrade is running"]);
     upgrading.signal(Signal::INT);
     wait_until("the upgrade has stopped", || latest_upgrade(a).state == State::Failed);

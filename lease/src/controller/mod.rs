@@ -2,8 +2,10 @@
 
 mod order;
 pub mod upgrade;
+mod vigil;
 
 pub use order::{Circle, Sighting, Survey};
+pub use vigil::{Vacancy, Vigil};
 
 use crate::settings::MAX_NAME_LENGTH;
 

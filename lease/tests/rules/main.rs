@@ -15,4 +15,5 @@ mod state;
 mod succession;
 mod traffic;
 mod upgrade;
+mod vigil;
 mod voters;
