@@ -1,7 +1,8 @@
 //! A store of each format, saved by the release that wrote it, opens whole in this one, and migrates to the newest.
 //!
 //! Each is node `c` of three, with an API token `reader`. Its policy `job` was handed from `a` to `b`, which was then
-//! drained, and was stopped. RocksDB's `LOCK` and `OPTIONS` files are left out.
+//! drained, and was stopped. From format 2 on, policy `switched` was disabled and enabled. RocksDB's
+//! `LOCK` and `OPTIONS` files are left out.
 
 use std::path::Path;
 use std::process::Command;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use tenure::catalog::Catalog;
 use tenure::group::history::Stored;
 use tenure_lease::audit::Action;
+use tenure_lease::mode::Mode;
 use tenure_lease::{GroupId, PolicyState, Token, WallTime};
 use tenure_migrations::Format;
 use tenure_raft_store::{RocksDisk, Store};
@@ -34,6 +36,13 @@ async fn assert_whole(store: &Store, saved_in: Format) {
     assert_eq!(seed.events.kept().filter(|event| event.action == Action::LeaseHandoff).count(), 2);
     assert_eq!(seed.settings.workload().unwrap().env()["LEVEL"].expose(), "three");
     assert_eq!(policy.tape().verify().await.replica.faults, [""; 0]);
+
+    if saved_in >= Format::MODES {
+        let policy = Stored::<PolicyState>::read(store, catalog.groups_by_name()["switched"], "c").await.unwrap();
+        let modes: Vec<_> = policy.state.read(|it| it.events().kept().filter_map(|event| event.details.mode).collect());
+        assert_eq!(modes, [Mode::Closing, Mode::Legacy, Mode::Bootstrapping, Mode::Lease]);
+        assert_eq!(policy.tape().verify().await.replica.faults, [""; 0]);
+    }
 }
 
 fn succeeds(program: &str, saved: &str, copy: &Path) -> bool {

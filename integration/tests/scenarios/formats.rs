@@ -98,6 +98,8 @@ fn nodes_are_upgraded_one_by_one_under_a_running_copy_and_can_go_back_until_that
         bed.all_hosts().iter().for_each(|asked| _ = asked.status());
         bed.await_settled(&run);
     }
+    b.tenure(&["disable", POLICY]).fails_saying(&["tenure upgrade finalize"]);
+    b.apply_text(&policy.clone().with("fallback", "backend").text()).fails_saying(&["tenure upgrade finalize"]);
     let (level, word) = doctors_word(b);
     assert!(level == Level::Warning && word.contains("tenure upgrade finalize"), "{word}");
 
@@ -123,6 +125,7 @@ fn nodes_are_upgraded_one_by_one_under_a_running_copy_and_can_go_back_until_that
     assert!(b.nodes().iter().all(|node| node.version.as_deref() == Some(env!("CARGO_PKG_VERSION"))));
     assert_eq!(bed.hosts().each_ref().map(Host::agent_pid), agents);
     assert_never_moved(&bed, &run);
+    b.tenure(&["disable", POLICY]).succeeds();
 
     if let Some(previous) = previous_build() {
         c.end_agent_with(Signal::KILL);
