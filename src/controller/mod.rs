@@ -99,19 +99,25 @@ async fn find_host(agents: &Agents, is_local: bool, options: &Options) -> anyhow
     if let Some(given) = &options.host_id {
         return Ok(given.clone());
     }
-    let mut trouble = Trouble::with("finding the host");
-    while is_local {
-        let Some(list) = trouble.outlast(agents.ask(async |client| client.nodes().await).await).await else { continue };
-        // An agent of an earlier release does not say which node it is.
-        let Some(name) = Some(list.answered_by).filter(|name| !name.is_empty()) else { break };
-        let node = list.nodes.into_iter().find(|node| node.name == name);
-        if let Some(node) = trouble.outlast(node.ok_or_else(|| anyhow!("node {name} has no catalog yet"))).await {
-            return Ok(node.host_id);
-        }
+    if is_local && let Some(host) = agents_host(agents).await {
+        return Ok(host);
     }
     machine_id().or_else(|_| {
         tracing::warn!("there is no machine id, so the host name stands in; give --host-id if a node is on this host");
         let name = std::fs::read_to_string("/proc/sys/kernel/hostname").context("name this host with --host-id")?;
         Ok(name.trim().to_owned())
     })
+}
+
+/// `None` from an agent of an earlier release, which does not say which node it is.
+async fn agents_host(agents: &Agents) -> Option<String> {
+    let mut trouble = Trouble::with("finding the host");
+    loop {
+        let Some(list) = trouble.outlast(agents.ask(async |client| client.nodes().await).await).await else { continue };
+        let name = Some(list.answered_by).filter(|name| !name.is_empty())?;
+        let node = list.nodes.into_iter().find(|node| node.name == name);
+        if let Some(node) = trouble.outlast(node.ok_or_else(|| anyhow!("node {name} has no catalog yet"))).await {
+            return Some(node.host_id);
+        }
+    }
 }

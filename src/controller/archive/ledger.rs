@@ -101,7 +101,8 @@ impl Ledger {
         let own = self.0.get(&page.group_id).filter(|place| place.id > 0);
         if let Some(place) = own {
             let next = page.events.iter().find(|event| event.id >= place.id);
-            if next.is_none_or(|it| it.policy != place.policy || it.id == place.id && it.at != place.at) {
+            // A deleted policy's events are copied a moment before its group ends, and may lack the very last.
+            if next.map_or(!page.deleted, |it| it.policy != place.policy || it.id == place.id && it.at != place.at) {
                 return Err(OtherCluster(page.group_id));
             }
         }

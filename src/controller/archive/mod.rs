@@ -37,7 +37,7 @@ pub struct Archive {
     lock: File,
     /// `None` after a failure to write.
     files: Option<Files>,
-    /// The groups that were found to continue what the archive has of them.
+    /// The groups that have been compared with what the archive has of them.
     verified: BTreeSet<u64>,
     deleted: Vec<DeletedPolicy>,
     deleted_is_due: Instant,
@@ -113,11 +113,9 @@ impl Archive {
             let pages: Vec<_> = stream::iter(batch).map(read).buffered(READS_AT_ONCE).collect().await;
             let (mut lines, mut verified) = (Vec::new(), Vec::new());
             for ((group, name), page) in batch.iter().zip(pages) {
+                verified.extend(page.is_ok().then_some(*group));
                 match page {
-                    Ok(Some(page)) if page.group_id == *group => {
-                        lines.extend(ledger.news(page)?);
-                        verified.push(*group);
-                    }
+                    Ok(Some(page)) if page.group_id == *group => lines.extend(ledger.news(page)?),
                     // It has been recovered, and its events are read with its successor's.
                     Ok(Some(_)) => {}
                     Ok(None) => lines.extend(ledger.farewell(*group, name)),

@@ -109,6 +109,8 @@ fn another_clusters_events_and_a_damaged_line_are_refused() {
         assert_eq!(files.ledger.news(page(1, events)), Err(OtherCluster(1)));
     }
 
+    assert_eq!(files.ledger.news(EventPage { deleted: true, ..page(1, Vec::new()) }), Ok(Vec::new()));
+
     let file = dir.path().join(FIRST_FILE);
     let damaged = fs::read_to_string(&file).unwrap().replacen("\n{", "\n\0", 1);
     fs::write(&file, &damaged).unwrap();
