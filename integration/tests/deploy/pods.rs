@@ -192,14 +192,34 @@ fn a_release_is_formed_once_and_keeps_a_lease_through_restarts_scaling_and_a_los
 
     optional_parts_run(&mut release, &authority);
 
+    // Back to three.
+    VOTERS[3..].iter().for_each(|name| drop(release.stop(name)));
+    for name in &VOTERS[3..] {
+        wait_for("the node is removed", || {
+            release.pod("tenure-0").exec(&format!("tenure node remove {name}")).stdout_if_ok()
+        });
+    }
+    let voters = &VOTERS[..3];
+    release.await_voters(voters);
+    renew_at("tenure-2");
+
+    // Pods that were a majority wait for a recovery, and then join by themselves.
+    voters[..2].iter().for_each(|name| release.lose_volume(name));
+    voters[..2].iter().for_each(|name| release.start(name));
+    voters[..2].iter().for_each(|name| release.await_waiting(name));
+    let recover = "tenure recover --lost tenure-0,tenure-1 --they-are-off";
+    wait_for("the cluster is recovered", || release.pod("tenure-2").exec(recover).stdout_if_ok());
+    release.await_ready(voters);
+    assert_eq!(release.exec("tenure ca show"), authority);
+
     // With every volume gone the pods agree that they are empty, and still none founds.
-    VOTERS.iter().for_each(|name| release.lose_volume(name));
-    VOTERS.iter().for_each(|name| release.start(name));
+    voters.iter().for_each(|name| release.lose_volume(name));
+    voters.iter().for_each(|name| release.start(name));
     wait_until("the first pod hears that", || {
-        bed.host("tenure-0").logged().lines().any(|line| line.matches("it has no node either").count() == VOTERS.len())
+        bed.host("tenure-0").logged().lines().any(|line| line.matches("it has no node either").count() == voters.len())
     });
     std::thread::sleep(std::time::Duration::from_secs(1));
-    VOTERS.iter().for_each(|name| release.assert_has_no_node(name));
+    voters.iter().for_each(|name| release.assert_has_no_node(name));
 }
 
 fn optional_parts_run(release: &mut Release, authority: &str) {
