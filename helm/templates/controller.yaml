@@ -23,7 +23,7 @@ spec:
             - --host-id={{ include "tenure.name" . }}-controller
           env:
             - { name: TENURE_LOG_FORMAT, value: {{ quote .Values.logFormat }} }
-            - { name: TENURE_SERVER, value: {{ include "tenure.voter" (list . 0) | quote }} }
+            - { name: TENURE_SERVER, value: {{ include "tenure.eachVoter" . | quote }} }
             - name: TENURE_API_TOKEN
               valueFrom:
                 secretKeyRef: { name: {{ quote .Values.controller.tokenSecret }}, key: token }

@@ -13,6 +13,7 @@ use crate::kubelet::{NAMESPACE, Pod};
 
 const VOTERS: [&str; 5] = ["tenure-0", "tenure-1", "tenure-2", "tenure-3", "tenure-4"];
 const RELAY: &str = "tenure-relay-0";
+const CONTROLLER: &str = "tenure-controller-0";
 const DOMAIN: &str = "leases.svc.cluster.local";
 
 struct Release<'a> {
@@ -131,7 +132,7 @@ impl Application<'_> {
 
 #[test]
 fn a_release_is_formed_once_and_keeps_a_lease_through_restarts_scaling_and_a_lost_volume() {
-    let bed = Bed::new(&[&["control", RELAY, "tenure-controller-0"], &VOTERS[..]].concat());
+    let bed = Bed::new(&[&["control", RELAY, CONTROLLER], &VOTERS[..]].concat());
     let api = ApiServer::start(bed.host("control"));
     let restricted = json!({ "pod-security.kubernetes.io/enforce": "restricted" });
     api.post("/api/v1/namespaces", &json!({ "metadata": { "name": "leases", "labels": restricted } }));
@@ -250,6 +251,18 @@ fn optional_parts_run(release: &mut Release, authority: &str) {
         nodes.iter().any(|node| node.relay)
     });
     assert!(!release.ask(RELAY, "ca show")["keyHolders"].as_array().unwrap().contains(&json!(RELAY)));
+
+    release.start(CONTROLLER);
+    let archive = release.pod(CONTROLLER).volume("data").join("archive");
+    wait_until("the controller has archived the events of the leases' policy", || {
+        let files = fs::read_dir(&archive).into_iter().flatten().flatten().map(|file| file.path());
+        let mut files = files.filter(|file| file.extension().is_some_and(|it| it == "jsonl"));
+        files.any(|file| fs::read_to_string(file).is_ok_and(|lines| lines.contains(r#""default""#)))
+    });
+    wait_until("it is the active one", || {
+        release.ask("tenure-0", "lease show active --policy tenure-controller")["holders"].get(0).is_some()
+    });
+    release.stop(CONTROLLER);
 
     let monitor = api.get(&format!("/apis/monitoring.coreos.com/v1{NAMESPACE}/servicemonitors/tenure"));
     let name = monitor["spec"]["endpoints"][0]["tlsConfig"]["serverName"].as_str().unwrap();
