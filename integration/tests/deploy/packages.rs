@@ -147,6 +147,10 @@ fn under_systemd_no_restart_or_upgrade_stops_a_copy_and_a_shutdown_hands_it_off(
     a.dockerd().docker(&["wait", "os"]).succeeds();
     a.dockerd().docker(&["start", "os"]).succeeds();
     c.await_status("a is back", |it| it.lease.excluded_nodes.is_empty());
+    let before = from_tarball.pids();
+    from_tarball
+        .follow_docs("systemctl daemon-reload && systemctl restart tenure-watchdog && systemctl restart tenure");
+    from_tarball.assert_restarted_since(&before);
     from_tarball.run(&format!("tenure handoff {POLICY} --to a"));
     from_deb.follow_docs("dpkg -r tenure");
     bed.await_run(3);
