@@ -144,7 +144,7 @@ impl<'a> Situation<'a> {
 
         let mut line: Vec<&NodeRef> = self.config.candidates.iter().collect();
         line.retain(|node| self.own_slot(node.id).is_none_or(|own| own == slot));
-        if let Some((id, reason)) = former.filter(|(_, reason)| self.awaits_controller(*reason)) {
+        if let Some((id, reason)) = former.filter(|(_, reason)| self.awaits_controller(state, *reason)) {
             line.retain(|node| node.id == id && !has_given_up(reason));
         }
         line.sort_by_key(|node| {
@@ -165,9 +165,9 @@ impl<'a> Situation<'a> {
     }
 
     /// Whether a slot that was left for this reason may go back to its node, and no further, until somebody says so.
-    pub fn awaits_controller(&self, reason: EndReason) -> bool {
-        let is_started = self.state.operations().running().is_some_and(|operation| operation.task == Task::Start);
-        let is_asked_for = reason.is_planned() || reason == EndReason::BackendFailover || is_started;
+    pub fn awaits_controller(&self, slot: &SlotState, reason: EndReason) -> bool {
+        // An operation waits for every slot to be filled.
+        let is_asked_for = reason.is_planned() || slot.is_open_to_all || self.state.operations().running().is_some();
         self.state.modes().mode == Mode::Legacy && !is_asked_for
     }
 

@@ -7,8 +7,6 @@ use tenure_lease::{Deadline, PolicyState, Slot, Token};
 use tokio::time::timeout;
 
 use super::placement::Placement;
-use super::question::Query;
-use super::{Answer, Question};
 use crate::runtime::{Armed, CopySpec};
 
 const TRY_EVERY: Duration = Duration::from_secs(1);
@@ -38,6 +36,7 @@ impl Placement<'_> {
             };
             let failure = Some(Box::new((token, error.to_string())));
             self.update(|condition| {
+                condition.running = None;
                 if std::mem::replace(&mut condition.cannot_adopt, failure) != condition.cannot_adopt {
                     tracing::warn!(policy = copy.policy, container, why = %error, "cannot adopt the container");
                 }
@@ -53,11 +52,19 @@ impl Placement<'_> {
         ensure!(agent.own_vitals().is_capable(), "the node's agent is outdated");
         let adoptee = agent.runtime(copy)?.adoptee(copy, container).await?;
         ensure!(guard.watchdog_is_prompt(), "the node's watchdog is missing");
-        // A replica that is catching up may show a reservation that was withdrawn long ago.
-        let answer = timeout(PATIENCE, agent.ask(self.policy.id, &Question::Fresh(Query::Token(token)))).await;
-        ensure!(matches!(answer, Ok(Some(Answer::Token(check))) if check.current), "no majority confirms the adoption");
         let armed = guard.arm(self.id, Armed { slot: Slot(0), token, deadline: Deadline::NEVER });
         timeout(PATIENCE, armed).await.context("the node's watchdog is missing")??;
+        guard.vet_annex(self.id, token, &adoptee)?;
+
+        // The log has this first, so that the container is never taken under a reservation that was withdrawn.
+        let before = agent.node.peers.stamp();
+        self.update(|condition| condition.running = Some(token));
+        let heard = self.policy.state.until(|state| {
+            let (stamp, condition) = state.condition(self.id.node)?;
+            let is_reserved = self.adoption(state).is_some_and(|(reserved, _)| reserved == token);
+            (stamp > before && condition.running == Some(token)).then_some(is_reserved)
+        });
+        ensure!(timeout(PATIENCE, heard).await == Ok(true), "no majority confirms the adoption");
         Ok(guard.annex(self.id, token, &adoptee)?)
     }
 }

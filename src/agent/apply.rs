@@ -111,6 +111,9 @@ impl Agent {
                 let why = "a policy either runs a workload or holds named leases; to change which, delete it first";
                 Invalid::at("", why).into()
             }
+            Ok(policy) if !policy.deleting && policy.lease.reason.as_ref().is_some_and(|it| it.code == "adopting") => {
+                Invalid::at("/adopt", "the container is being adopted, so `adopt` has to stay as it is for now").into()
+            }
             Ok(policy) if !policy.deleting && settings.adopt.is_some() => {
                 let why = "only a new policy adopts a container; remove `adopt`, or give the policy another name";
                 Invalid::at("/adopt", why).into()

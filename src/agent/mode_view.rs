@@ -39,7 +39,7 @@ pub(super) fn warnings(situation: Situation) -> Vec<String> {
     let general = is_possible.then(|| "only a controller fails this over, and two copies may then run".to_owned());
     let waiting =
         situation.state.wanted_slots().filter(|(_, slot)| slot.lease.is_none()).filter_map(|(slot, state)| {
-            let (node, _) = state.former.as_ref().filter(|(_, reason)| situation.awaits_controller(*reason))?;
+            let (node, _) = state.former.as_ref().filter(|(_, reason)| situation.awaits_controller(state, *reason))?;
             Some(format!("slot {slot} is empty since {node} lost it; `tenure start` gives it to any candidate"))
         });
     general.into_iter().chain(waiting).collect()

@@ -128,12 +128,27 @@ impl<'a> Placement<'a> {
                     .strays()
                     .chain(retained)
                     .find(|(_, it)| it.node.id == self.id.node && Some(it.token) > disowned)?;
-                Some(Release { slot, token: lease.token, reason: EndReason::LeaseExpired, exit: None })
+                let release = Release { slot, token: lease.token, reason: EndReason::LeaseExpired, exit: None };
+                Some((release, lease.is_retained()))
             });
-            let release = stray.await;
+            let (release, is_retained) = stray.await;
+            while is_retained && self.may_run_for_former_group() {
+                tokio::time::sleep(self.timing().retry_every()).await;
+            }
             disowned = Some(release.token);
             self.agent.commit(self.policy.id, Command::Release { node: self.agent.me().clone(), release }).await;
         }
+    }
+
+    /// A recovery carries a reservation into a new group, while the copy is still behind the old group's gate.
+    fn may_run_for_former_group(&self) -> bool {
+        let guard = &self.agent.guard;
+        let mut others = guard.placements();
+        let is_current = self.agent.read_catalog(|catalog| {
+            others.retain(|other| catalog.is_dropped(other.group));
+            catalog.groups_by_name().values().any(|group| *group == self.id.group)
+        });
+        !is_current || others.into_iter().any(|other| guard.armed(other).is_some() || guard.is_occupied(other))
     }
 
     /// Ends the token and returns once the kernel says that nothing is left, however long that takes.

@@ -104,7 +104,11 @@ impl Agent {
             });
             let lost = config.candidates.iter().filter(|it| catalog.is_removed(it.id) && catalog.node_named(&it.name).is_none());
             let lost = lost.map(|node| format!("candidate {node} was lost; join a node of that name, or apply the policy without it"));
-            waiting.into_iter().chain(lost).collect()
+            let replaced = state.leases().filter(|(_, it)| it.is_reserved() && catalog.is_removed(it.node.id));
+            let replaced = replaced.map(|(slot, it)| {
+                format!("slot {slot} is reserved for a former node {0}; once its copy is gone, run `tenure node down {0}`", it.node)
+            });
+            waiting.into_iter().chain(lost).chain(replaced).collect()
         })
     }
 

@@ -157,6 +157,22 @@ impl HostGuard {
         Err(GuardError::Ended(holding.token))
     }
 
+    fn vetted_annex(&self, placement: &Placement, token: Token, adoptee: &Adoptee) -> io::Result<Annex> {
+        let annex = Annex::of(&adoptee.id, adoptee.pid)?;
+        for other in self.placements().into_iter().filter(|other| *other != placement.id) {
+            if self.run_dir.placement(other).annex()?.as_ref() == Some(&annex) {
+                return Err(io::Error::other("another policy has adopted it"));
+            }
+        }
+        match placement.admitted(token)? {
+            None => Err(io::Error::other(format!("the gate is not open for token {token}"))),
+            Some(_) if !placement.status()?.guards_annex => {
+                Err(io::Error::other("the running watchdog is of an earlier release; restart tenure-watchdog"))
+            }
+            Some(_) => Ok(annex),
+        }
+    }
+
     /// One attempt at ending. Each step is tried whatever became of those before it.
     fn shut(&self, placement: &Placement, memory: &mut Memory, token: Token) -> io::Result<Found> {
         *memory = Memory::default();
@@ -253,22 +269,14 @@ impl Guard for HostGuard {
         })
     }
 
+    fn vet_annex(&self, id: PlacementId, token: Token, adoptee: &Adoptee) -> io::Result<()> {
+        self.vetted_annex(&self.run_dir.placement(id), token, adoptee).map(drop)
+    }
+
     fn annex(&self, id: PlacementId, token: Token, adoptee: &Adoptee) -> io::Result<()> {
-        let annex = Annex::of(&adoptee.id, adoptee.pid)?;
         // Or two policies could each find the container free.
         let _alone = self.annexing.lock();
-        for other in self.placements().into_iter().filter(|other| *other != id) {
-            if self.run_dir.placement(other).annex()?.as_ref() == Some(&annex) {
-                return Err(io::Error::other("another policy has adopted it"));
-            }
-        }
-        self.change(id, |placement, _| match placement.admitted(token)? {
-            None => Err(io::Error::other(format!("the gate is not open for token {token}"))),
-            Some(_) if !placement.status()?.guards_annex => {
-                Err(io::Error::other("the running watchdog is of an earlier release; restart tenure-watchdog"))
-            }
-            Some(_) => placement.set_annex(&annex),
-        })
+        self.change(id, |placement, _| placement.set_annex(&self.vetted_annex(placement, token, adoptee)?))
     }
 
     fn terminate(&self, id: PlacementId) {

@@ -56,6 +56,9 @@ pub trait Guard: Send + Sync {
     /// The watchdog sends SIGTERM at `term_at`, and closes the gate and kills at `kill_at`.
     fn set_deadline(&self, placement: PlacementId, token: Token, deadline: Deadline) -> Result<(), GuardError>;
 
+    /// Fails as `annex` would, and changes nothing.
+    fn vet_annex(&self, placement: PlacementId, token: Token, adoptee: &Adoptee) -> std::io::Result<()>;
+
     /// Makes a container that is running already a part of the placement, which `arm` has opened for `token`.
     /// Nothing has changed if this fails.
     fn annex(&self, placement: PlacementId, token: Token, adoptee: &Adoptee) -> std::io::Result<()>;

@@ -258,10 +258,13 @@ impl Guard for Seams {
         self.record(placement, Holding { deadline, ..armed.ok_or(GuardError::Ended(token))? })
     }
 
-    fn annex(&self, placement: PlacementId, token: Token, _: &Adoptee) -> std::io::Result<()> {
-        if self.armed(placement).is_none_or(|armed| armed.token != token) {
-            return Err(std::io::Error::other("the gate is not open"));
-        }
+    fn vet_annex(&self, placement: PlacementId, token: Token, _: &Adoptee) -> std::io::Result<()> {
+        let armed = self.armed(placement).filter(|armed| armed.token == token);
+        armed.map(drop).ok_or_else(|| std::io::Error::other("the gate is not open"))
+    }
+
+    fn annex(&self, placement: PlacementId, token: Token, adoptee: &Adoptee) -> std::io::Result<()> {
+        self.vet_annex(placement, token, adoptee)?;
         let foreign = self.host.lock().foreign.take();
         self.gate(placement, |gate| gate.copy = foreign);
         Ok(())

@@ -12,6 +12,7 @@ use tenure_lease::{Exclusion, Slot, Span};
 
 use super::checker::{Sighting, Violation};
 use super::faults::Fault;
+use super::host::Image;
 use super::plots::{any_fault, await_successor, chaos, recover};
 use super::world::{POLICY, T, Tick, World, name_of, node_of};
 
@@ -28,6 +29,10 @@ pub enum Turn {
     CutOffWhileEnabling,
     /// A retained holder is cut off, and stays put until a controller fails it over.
     BackendFailover,
+    /// A rollout fails in legacy mode, with no controller.
+    BadRollout,
+    /// A majority is lost for good in legacy mode.
+    MajorityLost,
     OutdatedCandidate,
     OutdatedRelay,
     /// Any faults, while an operator disables and enables.
@@ -126,6 +131,8 @@ impl Turn {
             Self::CutOffWhileClosing => cut_off_while_closing(world, first),
             Self::CutOffWhileEnabling => cut_off_while_enabling(world, first),
             Self::BackendFailover => backend_failover(world, first),
+            Self::BadRollout => bad_rollout(world, first),
+            Self::MajorityLost => world.disable().and_then(|()| super::recovery::majority_lost(world)),
             Self::OutdatedCandidate => outdated_candidate(world, first),
             Self::OutdatedRelay => outdated_relay(world, first),
             Self::Chaos => {
@@ -224,6 +231,15 @@ fn backend_failover(world: &mut World, old: Sighting) -> Result<(), Violation> {
     world.checker.allows_two = false;
     recover(world)?;
     world.require_only(new)
+}
+
+fn bad_rollout(world: &mut World, first: Sighting) -> Result<(), Violation> {
+    world.disable()?;
+    world.set_image(Image::Crashing);
+    world.apply(world.patience())?;
+    world.until("the last good version's return", 2 * world.patience(), |world| {
+        world.checker.running.iter().find(|copy| copy.token > first.token && copy.image == first.image).map(drop)
+    })
 }
 
 fn outdated_candidate(world: &mut World, copy: Sighting) -> Result<(), Violation> {

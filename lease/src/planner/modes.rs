@@ -142,7 +142,7 @@ impl Situation<'_> {
         if let Some((lease, container)) = state.adoption() {
             let (node, nodes) = (&lease.node, vec![lease.node.clone()]);
             let failure = state.condition(node.id).and_then(|(_, condition)| condition.cannot_adopt.as_deref());
-            return match failure.filter(|(token, _)| *token == lease.token) {
+            return match failure.filter(|(token, _)| *token == lease.token && !state.adoption_is_under_way()) {
                 Some((_, why)) => {
                     let message = format!("{node} cannot adopt {container}, so nothing starts: {why}");
                     reason("adoption_failed", message, nodes)
@@ -249,7 +249,7 @@ impl Situation<'_> {
                     return Err(format!("{} is within its restart grace", lease.node));
                 }
             }
-            (None, Some((_, reason))) if self.awaits_controller(*reason) => {}
+            (None, Some((_, reason))) if self.awaits_controller(state, *reason) => {}
             (None, _) => return Err(format!("slot {slot} goes to the first candidate that can take it already")),
         }
         self.any_spare()?;

@@ -14,6 +14,7 @@ impl<'a> Situation<'a> {
         match (request, self.state.operations().running()) {
             _ if self.state.is_deleting() => Err("the policy is being deleted".into()),
             _ if !self.config.settings.has_workload() => Err(NO_WORKLOAD.into()),
+            _ if self.state.adoption().is_some() => Err("its container has yet to be adopted".into()),
             (Request::Stop, _) => Ok(Task::Stop),
             (_, Some(running)) => {
                 Err(format!("operation {} is under way, to {}; ask again when it is over", running.id, running.task))

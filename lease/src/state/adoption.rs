@@ -19,11 +19,21 @@ impl PolicyState {
         Some((lease, lease.adopts.as_deref()?))
     }
 
+    /// The node has said that it is taking the container into its gate, so the adoption can no longer be withdrawn.
+    pub fn adoption_is_under_way(&self) -> bool {
+        let runs = |lease: &Lease| self.condition(lease.node.id).is_some_and(|(_, it)| it.running == Some(lease.token));
+        self.adoption().is_some_and(|(lease, _)| runs(lease))
+    }
+
     /// Whether these settings call for another reservation, or for none where there is one.
     pub(super) fn adopts_anew(&self, settings: &Settings, candidates: &[NodeRef]) -> Result<bool, Rejection> {
         match (&self.config, self.adoption()) {
             (None, _) => Ok(settings.adopt.is_some()),
-            (_, Some((lease, container))) => Ok(adoptee(settings, candidates) != Some((&lease.node, container))),
+            (_, Some((lease, container))) if adoptee(settings, candidates) == Some((&lease.node, container)) => {
+                Ok(false)
+            }
+            (_, Some(_)) if self.adoption_is_under_way() => Err(Rejection::Reserved),
+            (_, Some(_)) => Ok(true),
             // The policy may have a copy of its own by now.
             (Some(old), None) if settings.adopt.is_some() && settings.adopt != old.settings.adopt => {
                 Err(Rejection::Impossible)
@@ -45,7 +55,7 @@ impl PolicyState {
     }
 
     pub(super) fn withdraw_adoption(&mut self, entry: EntryId) {
-        if self.adoption().is_some() {
+        if self.adoption().is_some() && !self.adoption_is_under_way() {
             (self.slots[0].lease, self.slots[0].changed) = (None, entry);
         }
     }

@@ -30,7 +30,7 @@ impl PolicyState {
             (leases().all(|lease| lease.token <= self.last_token), "a lease has a token that was never given"),
             (earlier <= self.last_token, "the last token has fallen"),
             (self.last_token < Token::LIMIT, "the last token is not below 2^53"),
-            (!self.embargoed || leases().all(|it| it.adopts.is_some()), "a lease is held while a recovery waits"),
+            (!self.embargoed || leases().all(|it| it.is_reserved()), "a lease is held while a recovery waits"),
             (self.modes.mode != Mode::Lease || self.reservations().next().is_none(), "a lease has no deadline"),
             (first_id + self.events.len() as u64 == self.events.last_id() + 1, "the audit events have a gap"),
         ];

@@ -150,10 +150,12 @@ impl PolicyState {
             Command::Delete { actor, .. } => {
                 if !std::mem::replace(&mut self.deleting, true) {
                     self.end_operation(at, Some("the policy is being deleted".into()));
-                    self.withdraw_adoption(entry);
                     self.record(at, Action::PolicyDeleted, Some(actor), Details::default());
                 }
             }
+        }
+        if self.deleting {
+            self.withdraw_adoption(entry);
         }
         self.finish_bootstrapping(at);
         Ok(self.revision())

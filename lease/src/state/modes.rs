@@ -106,7 +106,7 @@ impl PolicyState {
             return Err(Rejection::Impossible);
         }
         let stray = state.vacate(entry, EndReason::BackendFailover);
-        state.former.iter_mut().for_each(|(_, reason)| *reason = EndReason::BackendFailover);
+        state.is_open_to_all = true;
         self.strays.extend(stray.map(|lease| (lease.node.id, (slot, lease))));
         self.note_request(at, "failover".into(), format!("fail slot {slot} over"), Some(actor), None);
         Ok(())

@@ -90,8 +90,9 @@ impl PolicyState {
                 self.fail_rollout(at, &why);
             }
             _ if is_awaited => self.end_operation(at, Some(why)),
-            _ => {}
+            _ => return,
         }
+        self.slots[usize::from(slot.0)].is_open_to_all = self.modes.mode.retains();
     }
 
     fn fail_rollout(&mut self, at: WallTime, why: &str) {

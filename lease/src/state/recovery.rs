@@ -1,15 +1,15 @@
 //! Carrying a policy into a new group, when the majority of its old one is lost for good.
 //!
-//! What survives may be any amount out of date. So no lease is carried over, tokens go on from a floor that the
+//! What survives may be any amount out of date. So no lease with a deadline is carried over, tokens go on from a floor that the
 //! old group cannot have reached, and nothing is granted until the longest possible lease has been waited out.
 
 use serde::{Deserialize, Serialize};
 
-use super::PolicyState;
+use super::{Claim, Lease, PolicyState};
 use crate::audit::{Action, AuditLog, Details, EndReason};
 use crate::mode::{Mode, Modes};
 use crate::settings::Settings;
-use crate::{EntryId, GroupId, NodeRef, Rejection, Revision, Token, WallTime};
+use crate::{EntryId, GroupId, NodeRef, Rejection, Revision, Slot, Timing, Token, WallTime};
 
 /// Also a policy's part of a backup.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,8 +25,9 @@ pub struct Seed {
     pub events: AuditLog,
     #[serde(default, skip_serializing_if = "Modes::is_untouched")]
     pub modes: Modes,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_adopting: bool,
+    /// Outside lease mode: every holding that may have come to have no deadline.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unguarded: Vec<(Slot, Lease)>,
 }
 
 impl PolicyState {
@@ -42,6 +43,7 @@ impl PolicyState {
             let holder = slot.lease.as_ref().filter(|lease| lease.claim.is_some()).map(|lease| &lease.node);
             holder.or(slot.former.as_ref().map(|(node, _)| node)).cloned()
         });
+        let unguarded = self.leases().chain(self.strays()).filter(|_| self.modes.mode != Mode::Lease);
         Some(Seed {
             settings: config.settings.clone(),
             candidates: config.candidates.clone(),
@@ -51,7 +53,7 @@ impl PolicyState {
             holders: holders.collect(),
             events: self.events.clone(),
             modes: self.modes.clone(),
-            is_adopting: self.adoption().is_some(),
+            unguarded: unguarded.map(|(slot, lease)| (slot, lease.clone())).collect(),
         })
     }
 
@@ -75,13 +77,15 @@ impl PolicyState {
         let reason = if seed.stopped { EndReason::Stop } else { EndReason::LeaseExpired };
         for (slot, holder) in self.slots.iter_mut().zip(&seed.holders) {
             slot.former = holder.clone().map(|node| (node, reason));
+            slot.is_open_to_all = seed.modes.mode.retains();
         }
         self.modes = Modes { turn: 0, obstacle: None, ..seed.modes.clone() };
-        if seed.is_adopting {
-            self.reserve_for_adoption(entry, at);
-        } else if self.modes.mode != Mode::Lease {
-            // No wait outlasts a copy that has no deadline, so nothing is promised until the participants have settled.
-            self.modes.mode = Mode::Legacy;
+        for (slot, lease) in &seed.unguarded {
+            if lease.adopts.is_some() {
+                self.reserve_for_adoption(entry, at);
+            } else if !lost.contains(&lease.node.name) {
+                self.reserve_again(entry, at, *slot, lease);
+            }
         }
         self.events = seed.events.carried_from(former);
         let lost = if lost.is_empty() { "voters that had been replaced".to_owned() } else { lost.join(", ") };
@@ -89,5 +93,17 @@ impl PolicyState {
         let details = Details { token: Some(self.last_token), message, ..Details::default() };
         self.record(at, Action::PolicyRecovered, Some(actor), details);
         Ok(())
+    }
+
+    /// No wait outlasts a copy that has no deadline. Its node releases this once it has stopped that copy.
+    fn reserve_again(&mut self, entry: EntryId, since: WallTime, slot: Slot, old: &Lease) {
+        let (source, stamp, version, ttl) =
+            (Default::default(), Default::default(), self.revision(), Timing::DEFAULT.ttl());
+        let claim = Claim { since, source, version, stamp, ttl, unfenced: false, retained: true };
+        let lease = Lease { claim: Some(claim), ..old.clone() };
+        match self.slot_mut(slot).ok().filter(|state| state.lease.is_none()) {
+            Some(state) => (state.lease, state.changed) = (Some(lease), entry),
+            None => _ = self.strays.insert(lease.node.id, (slot, lease)),
+        }
     }
 }

@@ -21,6 +21,9 @@ pub struct SlotState {
     pub former: Option<(NodeRef, EndReason)>,
     /// Nodes that left a grant unclaimed since then, oldest first.
     pub passed_over: Vec<NodeId>,
+    /// Even in legacy mode any candidate may take it, for a controller, a failed operation or a recovery has left it so.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_open_to_all: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -110,7 +113,8 @@ impl PolicyState {
 
     /// The nodes whose copies no deadline is known to stop. A strict policy is truly so once there are none.
     pub fn unfenced(&self) -> impl Iterator<Item = &NodeRef> {
-        self.leases().filter(|(_, lease)| lease.is_unfenced()).chain(self.strays()).map(|(_, lease)| &lease.node)
+        let unfenced = self.leases().filter(|(_, lease)| lease.is_unfenced() && !lease.is_retained());
+        unfenced.chain(self.strays()).map(|(_, lease)| &lease.node)
     }
 
     /// True only if the holding is certainly over. A replica that lags may not know of the token yet.
@@ -239,6 +243,7 @@ impl PolicyState {
                 lease.adopts = None;
                 state.changed = entry;
                 state.passed_over.clear();
+                state.is_open_to_all = false;
                 self.promoted.retain(|&other| other != node.id);
                 // A node claims only once its earlier copy is gone.
                 self.strays.remove(&node.id);

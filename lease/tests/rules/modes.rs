@@ -144,20 +144,37 @@ fn an_adoption_reserves_the_slot_until_its_first_renewal_and_happens_once() {
 }
 
 #[test]
-fn a_recovered_policy_that_had_no_deadlines_promises_nothing_yet() {
-    let (mut old, _) = legacy();
-    old.switch(Switch::Enable).unwrap();
-    old.switch(Switch::Enter(Mode::Bootstrapping)).unwrap();
-    let (mut log, seed) = (Log::default(), Box::new(old.state.seed().unwrap()));
-    log.apply(Command::Restore {
-        seed,
-        former: GroupId(1),
-        token_floor: Token(99),
-        lost: Vec::new(),
-        actor: String::new(),
-    })
-    .unwrap();
-    assert_eq!((log.mode(), log.holder()), (Mode::Legacy, None));
+fn an_adoption_is_withdrawn_only_while_its_node_leaves_the_container_alone() {
+    let mut log = Log::default();
+    log.adopt(Some(('b', "web"))).unwrap();
+    log.report('b', Condition { running: Some(log.state.last_token()), ..Condition::default() });
+    assert_eq!(log.adopt(None), Err(Rejection::Reserved));
+    log.apply(Command::Delete { actor: "a test".into(), base: None }).unwrap();
+    assert!(!log.state.is_finished());
+    log.report('b', Condition::default());
+    assert!(log.state.is_finished());
+}
+
+#[test]
+fn a_recovery_keeps_the_slot_of_a_survivor_whose_copy_may_have_no_deadline() {
+    let mut old = Log::of("abc");
+    let token = old.give('a');
+    // The lost voters may have let it be retained since.
+    old.switch(DISABLE).unwrap();
+    let recovered = |lost: &str| {
+        let (mut log, seed) = (Log::default(), Box::new(old.state.seed().unwrap()));
+        let lost = lost.chars().map(String::from).collect();
+        log.apply(Command::Restore { seed, former: GroupId(1), token_floor: Token(99), lost, actor: String::new() })
+            .unwrap();
+        assert_eq!(log.state.broken_invariants(token).next(), None);
+        log.apply(Command::Reopen).unwrap();
+        log
+    };
+    assert_eq!(recovered("ab").holder(), None);
+    let mut log = recovered("bc");
+    assert_eq!(log.apply(log.granting('b')), Err(Rejection::Reserved));
+    log.release('a', token, EndReason::LeaseExpired);
+    assert_eq!((log.give('a'), log.mode()), (Token(100), Mode::Closing));
 }
 
 #[test]

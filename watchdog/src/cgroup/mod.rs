@@ -65,6 +65,12 @@ impl Cgroup {
         Self { annex: annex.map(|annex| annex.dir), ..self }
     }
 
+    /// A run directory that is being removed can lose its link to the annex before that to the gate.
+    pub(crate) fn or_annex_of(self, earlier: Option<&Self>) -> Self {
+        let annex = self.annex.or_else(|| earlier?.annex.clone().filter(|dir| dir.exists()));
+        Self { annex, ..self }
+    }
+
     /// All of the copy is in or beneath these.
     fn tops(&self) -> impl Iterator<Item = &Path> {
         [self.dir()].into_iter().chain(self.annex.as_deref())

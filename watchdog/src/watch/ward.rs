@@ -90,6 +90,10 @@ impl Ward {
         let record = self.placement.load_record();
         let is_gone = tools.is_leaving || record.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
         let gate = match self.placement.gate().or_else(|error| self.gate.clone().ok_or(error)) {
+            Ok(Gate::Cgroup(found)) => {
+                let found = found.or_annex_of(self.cgroup());
+                self.gate.insert(Gate::Cgroup(found)).clone()
+            }
             Ok(gate) => self.gate.insert(gate).clone(),
             Err(_) if is_gone => return Next::Never,
             Err(error) => {
