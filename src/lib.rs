@@ -5,7 +5,7 @@ mod api;
 pub mod catalog;
 pub mod cli;
 pub mod clock;
-mod controller;
+pub mod controller;
 pub mod daemon;
 pub mod diagnosis;
 pub mod group;

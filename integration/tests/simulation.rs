@@ -45,6 +45,13 @@ fn every_change_of_mode_ends_well() {
 }
 
 #[test]
+fn a_controller_archives_each_event_once_and_its_upgrade_costs_no_copy_or_majority() {
+    require_no_violation(
+        (0..4).map(|seed| sim::run_plot(seed, Plot::Archive)).chain([sim::run_plot(0, Plot::Upgrade)]),
+    );
+}
+
+#[test]
 fn a_recovery_outlasts_crashes() {
     require_no_violation((0..12).map(|seed| sim::run_plot(seed, Plot::MajorityLost)));
 }

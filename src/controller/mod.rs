@@ -18,6 +18,10 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
 use crate::daemon::{LogFormat, check_host_id, machine_id, start_log};
+// What the simulator drives.
+pub use archive::ledger;
+pub use upgrade::survey;
+
 pub use agents::Agents;
 pub use election::{Election, provide_policy};
 use trouble::Trouble;

@@ -34,6 +34,12 @@ struct Options {
     /// Give every seed this plot about adoption or a change of mode
     #[arg(long, conflicts_with_all = ["upset", "story", "recovery", "named"])]
     turn: Option<Turn>,
+    /// Give every seed a controller that archives events, and is killed again and again
+    #[arg(long, conflicts_with_all = ["upset", "story", "recovery", "named", "turn"])]
+    archive: bool,
+    /// Give every seed an ordered upgrade of five nodes with 20 policies
+    #[arg(long, conflicts_with_all = ["upset", "story", "recovery", "named", "turn", "archive"])]
+    upgrade: bool,
     /// Count only two copies at once as a failure
     #[arg(long)]
     overlap_only: bool,
@@ -54,6 +60,8 @@ fn main() -> ExitCode {
         .map(Plot::Calm)
         .or(options.story.map(Plot::Service))
         .or(options.turn.map(Plot::Modes))
+        .or(options.archive.then_some(Plot::Archive))
+        .or(options.upgrade.then_some(Plot::Upgrade))
         .or(options.recovery.then_some(Plot::MajorityLost))
         .or(options.named.then_some(Plot::NamedLease));
     let work = || {

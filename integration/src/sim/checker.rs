@@ -26,6 +26,10 @@ pub enum Violation {
     Wrong(String),
 }
 
+pub fn require(holds: bool, wrong: &str) -> Result<(), Violation> {
+    if holds { Ok(()) } else { Err(Violation::Wrong(wrong.to_owned())) }
+}
+
 /// A running copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sighting {

@@ -27,6 +27,8 @@ pub enum Image {
     Missing,
     NeverReady,
     Crashing,
+    /// Of another policy than the one that the checker watches.
+    Bystanding,
 }
 
 impl Image {
@@ -39,8 +41,9 @@ impl Image {
 
     fn of(copy: &CopySpec) -> Self {
         let Workload::Container(container) = &copy.workload else { unreachable!("the simulator has only dockerd") };
-        let flawed =
-            [Self::Missing, Self::NeverReady, Self::Crashing].into_iter().find(|it| it.name() == container.image);
+        let flawed = [Self::Missing, Self::NeverReady, Self::Crashing, Self::Bystanding]
+            .into_iter()
+            .find(|it| it.name() == container.image);
         flawed.unwrap_or_else(|| Self::Sound(container.image.parse().expect("any other image is a number")))
     }
 }
@@ -115,12 +118,21 @@ impl Host {
     }
 
     pub fn copies(&self) -> impl Iterator<Item = Copy> {
-        self.gates.values().filter_map(|gate| gate.copy).chain(self.foreign)
+        self.gates.values().filter_map(|gate| gate.copy).chain(self.foreign).filter(|it| it.image != Image::Bystanding)
+    }
+
+    /// Of all policies: how many copies run, and how many have ever started.
+    pub fn tally(&self) -> (usize, u64) {
+        (self.gates.values().filter(|gate| gate.copy.is_some()).count(), self.copies_started)
     }
 
     /// It goes by the token that a new policy gives first.
     pub fn run_by_hand(&mut self) {
         self.foreign = Some(Copy { slot: Slot(0), token: Token(1), image: Image::Sound(0), number: 0, gone_at: None });
+    }
+
+    pub fn wall(&self, now: Moment) -> WallTime {
+        WallTime::constant(1_800_000_000, 0) + now.uptime() + self.wall_offset
     }
 
     pub fn lose_power(&mut self) {
@@ -216,7 +228,7 @@ impl Clock for Seams {
     }
 
     fn wall(&self) -> WallTime {
-        WallTime::constant(1_800_000_000, 0) + self.now().uptime() + self.host.lock().wall_offset
+        self.host.lock().wall(self.now())
     }
 }
 

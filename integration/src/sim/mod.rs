@@ -4,6 +4,7 @@
 //! fast or slow, stand still, or lose its agent between any two awaits. A seed decides everything.
 
 mod checker;
+mod controller;
 mod disk;
 mod faults;
 mod host;

@@ -10,7 +10,7 @@ use tenure_lease::mode::{Mode, Request};
 use tenure_lease::settings::{Adopt, Fallback};
 use tenure_lease::{Exclusion, Slot, Span};
 
-use super::checker::{Sighting, Violation};
+use super::checker::{Sighting, Violation, require};
 use super::faults::Fault;
 use super::host::Image;
 use super::plots::{any_fault, await_successor, chaos, recover};
@@ -39,12 +39,8 @@ pub enum Turn {
     Chaos,
 }
 
-fn require(holds: bool, wrong: &str) -> Result<(), Violation> {
-    if holds { Ok(()) } else { Err(Violation::Wrong(wrong.to_owned())) }
-}
-
 impl World {
-    fn patience(&self) -> Duration {
+    pub(super) fn patience(&self) -> Duration {
         Duration::from_secs(6) + 3 * self.settings.lease_ttl.0
     }
 

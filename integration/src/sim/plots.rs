@@ -41,6 +41,10 @@ pub enum Plot {
     Service(Story),
     /// Into lease mode, or out of it.
     Modes(Turn),
+    /// A controller that is off for a takeover, and then killed again and again, archives each event once.
+    Archive,
+    /// Five nodes with 20 policies are restarted in the controller's order.
+    Upgrade,
 }
 
 pub(super) struct Cast {
@@ -101,6 +105,7 @@ impl Plot {
         let candidates = rng.random_range(fewest..=hosts + 1).min(hosts);
         match self {
             Self::Service(story) => story.cast(rng),
+            Self::Upgrade => Cast { hosts: 5, candidates: 3, replicas: 1 },
             Self::Modes(Turn::OutdatedRelay) => Cast { hosts: 4, candidates: 3, replicas: 1 },
             Self::Modes(Turn::OutdatedCandidate) => Cast { hosts, candidates: 3, replicas: 1 },
             Self::Chaos | Self::Modes(Turn::Chaos) | Self::Calm(_) if rng.random_bool(0.25) => {
@@ -128,6 +133,8 @@ impl Plot {
             Self::NamedLease => super::named::contend(world),
             Self::Service(story) => story.play(world, first),
             Self::Modes(turn) => turn.play(world, first),
+            Self::Archive => super::controller::archive(world, first),
+            Self::Upgrade => super::controller::upgrade(world),
         }
     }
 }

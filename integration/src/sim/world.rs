@@ -58,6 +58,8 @@ pub struct World {
     pub faults: Vec<(Tick, Fault)>,
     /// For each host, until when a pause or a hang of both its enforcers excuses its copy.
     pub excused_until: Vec<Tick>,
+    /// Sets of hosts, of which most must have an agent at every step.
+    pub quorums: Vec<Vec<usize>>,
     /// What to do between the policy's creation and its first copy.
     pub after_first_apply: Option<Interlude>,
     leader_follows_holder: bool,
@@ -117,6 +119,7 @@ impl World {
             longest_lease: ttl,
             faults: Vec::new(),
             excused_until: vec![0; hosts],
+            quorums: Vec::new(),
             after_first_apply: None,
             leader_follows_holder,
             pages_read: Arc::default(),
@@ -175,6 +178,7 @@ impl World {
                 pages.lock().extend(page);
             });
         }
+        self.require_quorums()?;
         self.check()
     }
 

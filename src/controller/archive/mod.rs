@@ -3,7 +3,7 @@
 //! This takes no lease. A standby that left it to the active controller would find events gone when its turn came.
 
 mod files;
-mod ledger;
+pub mod ledger;
 #[cfg(test)]
 mod tests;
 

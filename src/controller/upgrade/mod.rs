@@ -1,7 +1,7 @@
 //! The I/O around [`Upgrade`]: looking at the cluster, recording each step, and only then running a command.
 
 mod board;
-mod survey;
+pub mod survey;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;

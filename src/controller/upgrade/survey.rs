@@ -43,18 +43,22 @@ pub async fn take(client: &Client, upgrade: &Upgrade) -> Result<Survey, Error> {
         })
         .await;
 
-    // The API tells nobody's lag in the catalog. The list above shows that it has a quorum.
-    let voters: BTreeSet<_> = nodes.into_iter().filter(|node| node.catalog_voter).map(|node| node.name).collect();
-    survey.circles.push(Circle { members: voters.clone(), caught_up: voters.clone(), voters, ..Circle::default() });
+    survey.circles.push(catalog(nodes));
     Ok(survey)
 }
 
-fn sighting(node: &Node) -> Sighting {
+/// The API tells nobody's lag in the catalog. A list of the policies shows that it has a quorum.
+pub fn catalog(nodes: Vec<Node>) -> Circle {
+    let voters: BTreeSet<_> = nodes.into_iter().filter(|node| node.catalog_voter).map(|node| node.name).collect();
+    Circle { members: voters.clone(), caught_up: voters.clone(), voters, ..Circle::default() }
+}
+
+pub fn sighting(node: &Node) -> Sighting {
     let is_up = !matches!(node.excluded, Some(Exclusion::Offline | Exclusion::IdentityPending));
     Sighting { is_up, starts: node.starts }
 }
 
-fn circle(Policy { settings, lease, .. }: &Policy, survey: &Survey) -> Circle {
+pub fn circle(Policy { settings, lease, .. }: &Policy, survey: &Survey) -> Circle {
     let holders = lease.holders.iter().filter_map(|holder| holder.holder_node_id.clone());
     let retained = lease.retained_holders.iter().map(|holder| holder.holder_node_id.clone());
     let holders: BTreeSet<_> = holders.chain(retained).collect();
@@ -70,7 +74,7 @@ fn circle(Policy { settings, lease, .. }: &Policy, survey: &Survey) -> Circle {
 }
 
 /// The members that the leader knows to have the entry `index`.
-fn having(status: &RaftStatus, index: Option<u64>) -> BTreeSet<String> {
+pub fn having(status: &RaftStatus, index: Option<u64>) -> BTreeSet<String> {
     let matched = |lag| status.last_index?.checked_sub(lag);
     let members = status.members.iter().filter(|member| member.lag.is_some_and(|lag| matched(lag) >= index));
     members.map(|member| member.node_id.clone()).collect()
