@@ -2,12 +2,13 @@
 
 use std::ffi::OsStr;
 use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 
 use rustix::process::{Pid, Signal};
 
 use super::host::Host;
-use super::process::{Running, signal_if};
+use super::process::{Running, built_program, signal_if};
 
 impl Host {
     /// Has a raised priority, because a real host's daemon does not queue for the CPU behind a dozen other hosts.
@@ -43,5 +44,17 @@ impl Host {
         };
         let signalled = self.cgroup.processes().into_iter().any(|pid| signal_if(pid, signal, || is_meant(pid)));
         assert!(signalled, "no {words:?} runs on {}", self.name());
+    }
+
+    pub fn archive_dir(&self) -> PathBuf {
+        self.dir().join("archive")
+    }
+
+    pub fn start_controller(&self, options: &[&str]) -> Running {
+        let mut command = self.daemon(built_program("tenure"));
+        self.launch(
+            "controller",
+            command.args(["controller", "--ttl=2s", "--archive"]).arg(self.archive_dir()).args(options),
+        )
     }
 }

@@ -21,23 +21,11 @@ use tenure_lease::{Span, controller};
 
 use crate::common::*;
 
-fn archive_dir(host: &Host) -> PathBuf {
-    host.dir().join("archive")
-}
-
-fn start(host: &Host, options: &[&str]) -> Running {
-    let mut command = host.daemon(built_program("tenure"));
-    host.launch(
-        "controller",
-        command.args(["controller", "--ttl=2s", "--archive"]).arg(archive_dir(host)).args(options),
-    )
-}
-
 /// Through all the hosts' agents, the first one first.
 fn start_remote(host: &Host, servers: &[&Host], options: &[&str]) -> Running {
     let servers: Vec<_> = servers.iter().map(|server| server.api_address()).collect();
     let remote = ["--server", &servers.join(","), "--token", &token(host, "admin"), "--host-id", host.name()];
-    start(host, &[&remote, options].concat())
+    host.start_controller(&[&remote, options].concat())
 }
 
 fn await_active(asked: &Host, hosts: &[&str]) {
@@ -49,7 +37,7 @@ fn await_active(asked: &Host, hosts: &[&str]) {
 }
 
 fn archive_file(host: &Host) -> PathBuf {
-    archive_dir(host).join("events-000001.jsonl")
+    host.archive_dir().join("events-000001.jsonl")
 }
 
 fn parse_lines(text: &str) -> Vec<Value> {
@@ -96,7 +84,7 @@ fn the_archive_catches_up_and_has_each_event_once_however_often_the_controller_i
     let (bed, _) = deployed();
     let [a, b, c] = bed.hosts();
     c.apply_text(&sleeper("doomed", "['b', 'c']")).succeeds();
-    let controller = start(c, &[]);
+    let controller = c.start_controller(&[]);
     await_active(c, &["c"]);
     await_complete_archive(c);
     controller.end_with(Signal::KILL);
@@ -113,7 +101,7 @@ fn the_archive_catches_up_and_has_each_event_once_however_often_the_controller_i
     let mut random = StdRng::seed_from_u64(1);
     for life in 0..12 {
         let (before, changes) = (archived(c).len(), change(c, 10 * life..10 * (life + 1)));
-        let controller = start(c, &[]);
+        let controller = c.start_controller(&[]);
         if life % 2 == 0 {
             wait_until("the controller is at work", || archived(c).len() > before);
         }
@@ -127,7 +115,7 @@ fn the_archive_catches_up_and_has_each_event_once_however_often_the_controller_i
         }
     }
 
-    let _two_on_one_directory = [start(c, &[]), start(c, &[])];
+    let _two_on_one_directory = [c.start_controller(&[]), c.start_controller(&[])];
     await_complete_archive(c);
     let mut lines = archived(c);
     let lives = lines.iter().filter(|it| it["policy"] == "doomed").map(|it| it["groupId"].as_u64());
@@ -144,14 +132,14 @@ fn the_archive_goes_on_through_a_recovery_and_tells_what_it_has_missed() {
     let [a, b, c] = bed.hosts();
     wait_until("c has the CA's key", || c.logged().contains("now has the CA's key"));
     c.apply_text(&sleeper("carried", "['a', 'b', 'c']")).succeeds();
-    let controller = start(c, &[]);
+    let controller = c.start_controller(&[]);
     await_active(c, &["c"]);
     await_complete_archive(c);
     controller.end_with(Signal::KILL);
 
     [a, b].into_iter().for_each(Host::power_off);
     wait_until("the cluster is recovered", || c.tenure(&["recover", "--lost=a,b", "--they-are-off"]).code == Some(0));
-    let controller = start(c, &[]);
+    let controller = c.start_controller(&[]);
     await_complete_archive(c);
     let groups: BTreeSet<_> =
         archived(c).iter().filter(|it| it["policy"] == "carried").map(|it| it["groupId"].as_u64()).collect();
@@ -159,7 +147,7 @@ fn the_archive_goes_on_through_a_recovery_and_tells_what_it_has_missed() {
     controller.end_with(Signal::KILL);
 
     change(c, 0..AuditLog::KEPT as u64 + 5).join().unwrap();
-    let _controller = start(c, &[]);
+    let _controller = c.start_controller(&[]);
     let last = get(c, "/v1/policies/busy")["lastEventId"].as_u64().unwrap();
     let busy = wait_for("the last event is archived", || {
         let busy: Vec<_> = archived(c).into_iter().filter(|it| it["policy"] == "busy").collect();
@@ -183,7 +171,7 @@ fn a_second_controller_takes_over_and_the_active_ones_host_is_not_relied_on() {
     let second = if first.name() == "c" { d } else { c };
     assert_eq!(margin("early"), 1);
 
-    let _active = start(first, &[]);
+    let _active = first.start_controller(&[]);
     await_active(a, &[first.name()]);
     let standby = start_remote(b, &[first, a, b], &[]);
     await_active(a, &[first.name(), "b"]);
@@ -215,7 +203,7 @@ fn a_legacy_policy_fails_over_to_a_standby_only_with_a_controller_and_not_for_an
     let (bed, first) = deployed();
     let [a, b, c] = bed.hosts();
     c.tenure(&["disable", POLICY]).succeeds();
-    let controller = start(c, &[]);
+    let controller = c.start_controller(&[]);
     await_active(c, &["c"]);
     let mut upgrading = upgrade_by_asking(&bed, c, &["a"], "a");
     a.end_agent_with(Signal::KILL);
@@ -231,7 +219,7 @@ fn a_legacy_policy_fails_over_to_a_standby_only_with_a_controller_and_not_for_an
     assert_eq!((bed.verdict().nodes(), policy.placements[1].state), (vec!["a"], PlacementState::Standby));
     assert_eq!(policy.lease.retained_holders[0].holder_node_id, "a");
 
-    let _controllers = [start(b, &[]), start(c, &[])];
+    let _controllers = [b.start_controller(&[]), c.start_controller(&[])];
     let second = bed.await_run(1);
     assert!(second.node == "b" && second.token > first.token, "after {first} came {second}");
     await_complete_archive(c);
@@ -307,7 +295,7 @@ fn an_upgrade_of_five_nodes_restarts_no_copy_and_costs_no_policy_its_majority() 
     }
     let copies = wait_for("all run", || fs::read_to_string(&pids).ok().filter(|it| it.lines().count() == 20));
     let options = ["--host-id=c", "--upgrade-command", program.to_str().unwrap()];
-    let mut controller = start(c, &options);
+    let mut controller = c.start_controller(&options);
     await_active(c, &["c"]);
     let policies = ready_policies(c);
     c.tenure(&["node", "upgrade", "--no-wait"]).succeeds();
@@ -341,7 +329,7 @@ fn an_upgrade_of_five_nodes_restarts_no_copy_and_costs_no_policy_its_majority() 
     assert_eq!(phase(&latest_upgrade(c), "b").0, Phase::Restarting, "it is online, and does not follow the logs");
 
     controller.signal(Signal::KILL);
-    controller = start(c, &options);
+    controller = c.start_controller(&options);
     finish("d");
     drop(stall);
     restart(&["a"], c, &|| {});

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 use tenure_client::types::{ExcludedNode, Mode, PlacementState};
-use tenure_integration::bed::{Bed, Host, POLICY, PROCESSES, PolicyFile, now, wait_until};
+use tenure_integration::bed::{Bed, Host, POLICY, PROCESSES, PolicyFile, Running, now, wait_until};
 use tenure_lease::Exclusion;
 use tenure_lease::audit::{Action, EndReason};
+use tenure_lease::controller::{self, ACTIVE};
 
 use crate::expect::{self, SHORT_TTL};
 use crate::traffic::{assert_none_failed, steady_clients};
@@ -16,6 +17,13 @@ const RELAY: &str = "--relay";
 
 fn policy(bed: &Bed) -> PolicyFile {
     bed.process_policy().ttl(SHORT_TTL).with("settle", "2s")
+}
+
+fn active_controller(host: &Host) -> Running {
+    let controller = host.start_controller(&[]);
+    let holder = || host.tenure(&["lease", "show", ACTIVE, "--policy", controller::POLICY, "--json"]).stdout;
+    wait_until("the controller is active", || holder().contains("\"token\""));
+    controller
 }
 
 fn restart_with(host: &Host, arguments: &[&str]) {
@@ -46,6 +54,7 @@ fn a_retained_holder_that_is_cut_off_while_enabling_keeps_its_slot_until_its_hos
     let bed = Bed::process_cluster(&["a", "b", "c"], &[]);
     let [a, b, c] = bed.hosts();
     let old = bed.deploy(&policy(&bed));
+    let _controller = active_controller(c);
     c.tenure(&["disable", POLICY]).succeeds();
     // With its watchdog stopped it cannot be guarded, which holds the policy in bootstrapping for the cut.
     a.signal_watchdog(Signal::STOP);
@@ -134,11 +143,16 @@ fn an_outdated_candidate_changes_no_mode_and_an_outdated_relay_does_only_with_a_
     assert_eq!(expect::mode(c, Mode::Lease).lease.reason, None);
 
     c.apply(&policy(&bed));
+    let _controller = active_controller(c);
     restart_with(relay, &[RELAY, OUTDATED]);
     expect::reason(c, "relays_not_capable", "upgrade the relay");
     bed.assert_runs_on_for(&run, wait + SHORT_TTL / 2);
     assert_eq!((c.status().lease.mode, bed.verdict().nodes()), (Mode::Lease, vec!["a"]));
     bed.isolate(a);
-    expect::successor(&bed, &run, b);
+    let new = expect::successor(&bed, &run, b);
+    assert_eq!(
+        expect::one_takeover(&bed, Action::LeaseFailover, &run, &new).details.reason,
+        Some(EndReason::LeaseExpired)
+    );
     bed.assert_never_two();
 }
