@@ -7,7 +7,9 @@ const ROWS_SHOWN = 200;
 
 /** Each slot with the node that has its copy, whether under a lease or retained. */
 export function copies({ lease }) {
-  return lease.holders.map((it) => lease.retainedHolders.find(({ slot, confirmed }) => confirmed && slot === it.slot) ?? it);
+  return lease.holders.map(
+    (it) => lease.retainedHolders.find(({ slot, confirmed }) => confirmed && slot === it.slot) ?? it,
+  );
 }
 
 export function holderBadge({ holderNodeId, ready, confirmed }, policy) {

@@ -8,7 +8,15 @@ import { concerns, copies, holderBadge } from "./overview.js";
 const HOLDINGS_SHOWN = 30;
 const EVENTS_SHOWN = 200;
 const LOG_LINES_SHOWN = 200;
-const UNPLANNED = ["lease_expired", "superseded", "host_frozen", "watchdog_lost", "unhealthy", "backend_failover", "node_down"];
+const UNPLANNED = [
+  "lease_expired",
+  "superseded",
+  "host_frozen",
+  "watchdog_lost",
+  "unhealthy",
+  "backend_failover",
+  "node_down",
+];
 
 export async function loadPolicy(name) {
   const [explanation, log] = await Promise.all([

@@ -33,9 +33,8 @@ fn catch_up(world: &mut World, archive: &mut Vec<Line>, group: u64, most: usize)
         ledger.note(&serde_json::to_vec(line).expect("a line is JSON")).expect("a line can be read back");
     }
     let request = ledger.request(group);
-    let page = world.insist("reading the events", world.patience(), |agent| {
-        let request = request.clone();
-        async move { agent.events(POLICY, request).await.ok() }
+    let page = world.insist("reading the events", world.patience(), |agent| async move {
+        agent.events(POLICY, request).await.ok()
     })?;
     archive.extend(ledger.news(page).map_err(|error| Violation::Events(error.to_string()))?.into_iter().take(most));
     Ok(())
