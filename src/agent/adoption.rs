@@ -48,6 +48,10 @@ impl Placement<'_> {
 
     async fn try_to_adopt(&self, copy: &CopySpec, container: &str, token: Token) -> anyhow::Result<()> {
         let (agent, guard) = (self.agent, &self.agent.guard);
+        if guard.has_annex(self.id)? {
+            return Ok(());
+        }
+        ensure!(!self.policy.state.read(|state| state.is_deleting()), "the policy is being deleted");
         ensure!(!self.policy.state.read(|state| state.is_embargoed()), "a recovery is waiting out old leases");
         ensure!(agent.own_vitals().is_capable(), "the node's agent is outdated");
         let adoptee = agent.runtime(copy)?.adoptee(copy, container).await?;
@@ -61,8 +65,8 @@ impl Placement<'_> {
         self.update(|condition| condition.running = Some(token));
         let heard = self.policy.state.until(|state| {
             let (stamp, condition) = state.condition(self.id.node)?;
-            let is_reserved = self.adoption(state).is_some_and(|(reserved, _)| reserved == token);
-            (stamp > before && condition.running == Some(token)).then_some(is_reserved)
+            let is_wanted = !state.is_deleting() && self.adoption(state).is_some_and(|(reserved, _)| reserved == token);
+            (stamp > before && condition.running == Some(token)).then_some(is_wanted)
         });
         ensure!(timeout(PATIENCE, heard).await == Ok(true), "no majority confirms the adoption");
         Ok(guard.annex(self.id, token, &adoptee)?)

@@ -128,7 +128,9 @@ impl Agent {
                 let (_, stray) = state.strays().find(|(_, stray)| !stray.is_reserved() && is_gone(&stray.node))?;
                 Some(Command::Forget { node: stray.node.clone() })
             };
-            if let Some(command) = policy.state.read(|state| update(state.config()?).or_else(|| forget(state))) {
+            // The group would reject that again and again.
+            let update = |state: &PolicyState| update(state.config().filter(|_| !state.adoption_is_under_way())?);
+            if let Some(command) = policy.state.read(|state| update(state).or_else(|| forget(state))) {
                 instance.propose(self.proposal(command)).await;
             }
             news.next().await;

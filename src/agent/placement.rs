@@ -70,8 +70,8 @@ impl<'a> Placement<'a> {
         let mut last_token = Token::default();
         if let Some(armed) = guard.armed(self.id) {
             last_token = armed.token;
-            // An adoption arms the gate before it puts the container in, and only the log can tell that from an exit.
-            if armed.deadline == Deadline::NEVER && !guard.is_occupied(self.id) {
+            // An adoption arms the gate before it puts the container in, and only the log tells whether this is one.
+            if armed.deadline == Deadline::NEVER {
                 self.policy.state.until(|state| (state.last_token() >= armed.token).then_some(())).await;
                 Box::pin(self.adopt(armed.token)).await;
             }

@@ -56,7 +56,8 @@ fn margin(Policy { lease, stale, .. }: &Policy) -> Option<Finding> {
 /// Too few voters are a matter of the margin.
 fn mode(Policy { lease, .. }: &Policy) -> Option<Finding> {
     let reason = lease.reason.as_ref().filter(|reason| reason.code != Obstacle::InsufficientVoters.to_string())?;
-    let (what, cure) = reason.message.rsplit_once("; ").unwrap_or((&reason.message, "wait"));
+    let (what, cure) =
+        reason.message.rsplit_once("; ").unwrap_or((&reason.message, "it goes on by itself once that is over"));
     Some(bad(Warning, "mode", format!("it is in {} mode: {what}", lease.mode), cure))
 }
 

@@ -269,6 +269,10 @@ impl Guard for HostGuard {
         })
     }
 
+    fn has_annex(&self, id: PlacementId) -> io::Result<bool> {
+        Ok(self.run_dir.placement(id).annex()?.is_some())
+    }
+
     fn vet_annex(&self, id: PlacementId, token: Token, adoptee: &Adoptee) -> io::Result<()> {
         self.vetted_annex(&self.run_dir.placement(id), token, adoptee).map(drop)
     }

@@ -56,6 +56,8 @@ pub trait Guard: Send + Sync {
     /// The watchdog sends SIGTERM at `term_at`, and closes the gate and kills at `kill_at`.
     fn set_deadline(&self, placement: PlacementId, token: Token, deadline: Deadline) -> Result<(), GuardError>;
 
+    fn has_annex(&self, placement: PlacementId) -> std::io::Result<bool>;
+
     /// Fails as `annex` would, and changes nothing.
     fn vet_annex(&self, placement: PlacementId, token: Token, adoptee: &Adoptee) -> std::io::Result<()>;
 

@@ -85,7 +85,7 @@ async fn take_survey(agent: Arc<Agent>) -> Option<Survey> {
         Some(circle)
     };
     let circles = futures::future::join_all(list.policies.iter().map(examine).collect::<Vec<_>>()).await;
-    taken.circles = circles.into_iter().chain([Some(survey::catalog(nodes))]).collect::<Option<_>>()?;
+    taken.circles = circles.into_iter().chain(survey::of_cluster(&nodes).map(Some)).collect::<Option<_>>()?;
     Some(taken)
 }
 
@@ -112,7 +112,11 @@ pub fn upgrade(world: &mut World) -> Result<(), Violation> {
     world.until("every policy's copy", world.patience(), |world| (running(world) == POLICIES).then_some(()))?;
     let before = tally(world);
     let circles = world.insist("a survey", world.patience(), take_survey)?.circles;
-    world.quorums = circles.iter().map(|it| it.voters.iter().map(|name| world.host_named(name)).collect()).collect();
+    world.quorums = circles
+        .iter()
+        .filter(|it| !it.voters.is_empty())
+        .map(|it| it.voters.iter().map(|name| world.host_named(name)).collect())
+        .collect();
 
     let wall = |world: &World| WallTime::UNIX_EPOCH + world.tick * world.now as u32;
     let mut upgrade = Upgrade::begin(String::new(), &nodes.into_iter().collect(), RunBy::Controller, None, wall(world));

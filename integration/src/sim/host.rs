@@ -65,6 +65,7 @@ struct Gate {
     /// What is in the lease file, while the gate is open.
     open_for: Option<(Slot, Token)>,
     copy: Option<Copy>,
+    has_annex: bool,
 }
 
 /// How the workload and its runtime behave.
@@ -270,6 +271,10 @@ impl Guard for Seams {
         self.record(placement, Holding { deadline, ..armed.ok_or(GuardError::Ended(token))? })
     }
 
+    fn has_annex(&self, placement: PlacementId) -> std::io::Result<bool> {
+        Ok(self.gate(placement, |gate| gate.has_annex))
+    }
+
     fn vet_annex(&self, placement: PlacementId, token: Token, _: &Adoptee) -> std::io::Result<()> {
         let armed = self.armed(placement).filter(|armed| armed.token == token);
         armed.map(drop).ok_or_else(|| std::io::Error::other("the gate is not open"))
@@ -278,7 +283,7 @@ impl Guard for Seams {
     fn annex(&self, placement: PlacementId, token: Token, adoptee: &Adoptee) -> std::io::Result<()> {
         self.vet_annex(placement, token, adoptee)?;
         let foreign = self.host.lock().foreign.take();
-        self.gate(placement, |gate| gate.copy = foreign);
+        self.gate(placement, |gate| (gate.copy, gate.has_annex) = (foreign, true));
         Ok(())
     }
 

@@ -140,7 +140,9 @@ impl Update {
             Phase::Updating if is_overdue => return Err(format!("the command for {node} has run for 30 minutes")),
             Phase::Restarting if self.again && (is_back || is_late) => *self = Self::pending(node.clone(), now),
             Phase::Restarting if !has_succeeded && has_restarted != Some(true) && is_late => {
-                return Err(format!("whoever ran the command for {node} is gone, and no restart of it has been seen"));
+                return Err(format!(
+                    "whoever ran the command for {node} is gone, and no restart of it has been seen; the command may still be running"
+                ));
             }
             Phase::Restarting if is_back => self.update_phase = Phase::Done,
             Phase::Restarting if is_overdue => {

@@ -101,6 +101,8 @@ impl PolicyState {
             (Default::default(), Default::default(), self.revision(), Timing::DEFAULT.ttl());
         let claim = Claim { since, source, version, stamp, ttl, unfenced: false, retained: true };
         let lease = Lease { claim: Some(claim), ..old.clone() };
+        // It may have been scaled away, and its release still has to find it.
+        self.slots.resize_with(self.slots.len().max(usize::from(slot.0) + 1), Default::default);
         match self.slot_mut(slot).ok().filter(|state| state.lease.is_none()) {
             Some(state) => (state.lease, state.changed) = (Some(lease), entry),
             None => _ = self.strays.insert(lease.node.id, (slot, lease)),

@@ -178,6 +178,18 @@ fn a_recovery_keeps_the_slot_of_a_survivor_whose_copy_may_have_no_deadline() {
 }
 
 #[test]
+fn a_reservation_that_was_scaled_away_can_be_released_after_a_recovery() {
+    let (old, token) = legacy();
+    let (mut log, mut seed) = (Log::default(), Box::new(old.state.seed().unwrap()));
+    seed.unguarded[0].0 = Slot(1);
+    let (former, token_floor) = (GroupId(1), Token(99));
+    log.apply(Command::Restore { seed, former, token_floor, lost: Vec::new(), actor: String::new() }).unwrap();
+    assert_eq!(log.state.reservations().count(), 1);
+    log.apply(releasing('a', Slot(1), token, EndReason::LeaseExpired)).unwrap();
+    assert_eq!(log.state.reservations().count(), 0);
+}
+
+#[test]
 fn by_default_a_policy_falls_back_after_two_minutes_and_returns_after_two_more() {
     let (mut log, second) = (Log::of("abc"), Duration::from_secs(1));
     let noted = Switch::Note(Some(Obstacle::RelaysNotCapable));

@@ -83,8 +83,12 @@ impl Archive {
 
     /// On another thread, so that a stalled disk stops no other duty.
     async fn write(&mut self, lines: Vec<Line>) -> anyhow::Result<()> {
-        let (files, dir) = (self.files.take(), self.dir.clone());
-        let written = spawn_blocking(move || files.map_or_else(|| Files::open(&dir, FILE_BYTES), Ok)?.append(&lines));
+        let (files, dir, lock) = (self.files.take(), self.dir.clone(), self.lock.try_clone()?);
+        let written = spawn_blocking(move || {
+            // A write can outlast this archive, and no other controller may begin before it has ended.
+            let _lock = lock;
+            files.map_or_else(|| Files::open(&dir, FILE_BYTES), Ok)?.append(&lines)
+        });
         self.files = Some(written.await??);
         Ok(())
     }

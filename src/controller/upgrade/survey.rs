@@ -43,14 +43,17 @@ pub async fn take(client: &Client, upgrade: &Upgrade) -> Result<Survey, Error> {
         })
         .await;
 
-    survey.circles.push(catalog(nodes));
+    survey.circles.extend(of_cluster(&nodes));
     Ok(survey)
 }
 
-/// The API tells nobody's lag in the catalog. A list of the policies shows that it has a quorum.
-pub fn catalog(nodes: Vec<Node>) -> Circle {
-    let voters: BTreeSet<_> = nodes.into_iter().filter(|node| node.catalog_voter).map(|node| node.name).collect();
-    Circle { members: voters.clone(), caught_up: voters.clone(), voters, ..Circle::default() }
+/// The catalog's voters, and the relays, on which any group's links may depend. Of both the API tells only who is online.
+pub fn of_cluster(nodes: &[Node]) -> [Circle; 2] {
+    let circle = |is_member: fn(&Node) -> bool, makes_peers| {
+        let voters: BTreeSet<_> = nodes.iter().filter(|node| is_member(node)).map(|node| node.name.clone()).collect();
+        Circle { members: voters.clone(), caught_up: voters.clone(), voters, makes_peers, ..Circle::default() }
+    };
+    [circle(|node| node.catalog_voter, false), circle(|node| node.relay, true)]
 }
 
 pub fn sighting(node: &Node) -> Sighting {
@@ -94,4 +97,26 @@ async fn caught_up(client: &Client, policy: &str) -> Result<BTreeSet<String>, Er
         client.raft_log_page(policy, &request).await.ok().map(|_| member)
     };
     Ok(join_all(members.into_iter().map(runs)).await.into_iter().flatten().collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use tenure_lease::WallTime;
+    use tenure_lease::controller::upgrade::{Phase, RunBy};
+
+    use super::*;
+
+    #[test]
+    fn relays_that_vote_in_nothing_still_restart_one_at_a_time() {
+        let relay =
+            |name| json!({ "name": name, "relay": true, "hostId": name, "runtimes": [], "catalogVoter": false });
+        let nodes: Vec<Node> = serde_json::from_value(json!([relay("r1"), relay("r2")])).unwrap();
+        let seen = nodes.iter().map(|node| (node.name.clone(), sighting(node))).collect();
+        let survey = Survey { nodes: seen, circles: of_cluster(&nodes).into(), unreadable: None };
+        let (names, now) = (survey.nodes.keys().cloned().collect(), WallTime::UNIX_EPOCH);
+        let mut upgrade = Upgrade::begin(String::new(), &names, RunBy::Controller, None, now);
+        upgrade.advance(&survey, "a test", now);
+        assert_eq!(Vec::from_iter(upgrade.nodes.iter().map(|it| it.update_phase)), [Phase::Updating, Phase::Pending]);
+    }
 }
