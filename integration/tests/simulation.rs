@@ -44,6 +44,14 @@ fn every_change_of_mode_ends_well() {
     }
 }
 
+/// In these the operator also asks for the standbys to be removed.
+#[test]
+fn a_holder_that_fences_while_closing_is_replaced() {
+    require_no_violation(
+        [15, 16, 18].into_iter().map(|seed| sim::run_plot(seed, Plot::Modes(Turn::CutOffWhileClosing))),
+    );
+}
+
 #[test]
 fn a_controller_archives_each_event_once_and_its_upgrade_costs_no_copy_or_majority() {
     require_no_violation(

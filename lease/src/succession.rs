@@ -214,7 +214,9 @@ impl<'a> Situation<'a> {
         }
         let is_settled =
             |(_, slot): (_, &SlotState)| slot.lease.as_ref().is_some_and(|it| self.must_leave(&it.node).is_none());
-        if self.state.modes().removes_standbys && self.state.wanted_slots().all(is_settled) {
+        // While it closes, a standby may yet have to take over.
+        let modes = self.state.modes();
+        if modes.removes_standbys && modes.mode == Mode::Legacy && self.state.wanted_slots().all(is_settled) {
             return Duty::Discard;
         }
         let ahead = self.spares().take_while(|other| other.id != node).filter(|it| self.last_failure(it.id).is_none());

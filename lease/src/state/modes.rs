@@ -76,6 +76,10 @@ impl PolicyState {
             return;
         }
         self.modes.since = Some(at);
+        if mode == Mode::Legacy {
+            // A slot that was lost under a lease is still filled by itself, however late a candidate is ready.
+            self.slots.iter_mut().for_each(|slot| slot.is_open_to_all = slot.lease.is_none());
+        }
         let forced_by = self.modes.obstacle.filter(|_| mode == Mode::Closing && !self.modes.is_disabled);
         let message = forced_by.map(|(obstacle, _)| obstacle.to_string());
         let details = Details { mode: Some(mode), former_mode: Some(former), message, ..Details::default() };

@@ -21,7 +21,7 @@ pub struct SlotState {
     pub former: Option<(NodeRef, EndReason)>,
     /// Nodes that left a grant unclaimed since then, oldest first.
     pub passed_over: Vec<NodeId>,
-    /// Even in legacy mode any candidate may take it, for a controller, a failed operation or a recovery has left it so.
+    /// Even in legacy mode any candidate may take it, as after a controller's word, a failed operation or a recovery.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_open_to_all: bool,
 }
