@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
-use super::mounts::{self, Mount};
+use super::mounts;
 use crate::files;
 
 const ID_LENGTH: usize = 64;
@@ -21,16 +21,11 @@ fn container_of(dir: &Path) -> Option<&str> {
     (id.len() == ID_LENGTH && id.chars().all(|c| c.is_ascii_hexdigit())).then_some(id)
 }
 
-fn gates_mount() -> io::Result<&'static Mount> {
-    let mount = mounts::all()?.iter().find(|mount| mount.limits_pids());
-    mount.ok_or_else(|| io::Error::other("no cgroup hierarchy with the pids controller is mounted"))
-}
-
 impl Annex {
     /// All in it will be killed, so this accepts only a cgroup that is named after one container.
     pub(crate) fn at(dir: PathBuf) -> io::Result<Self> {
         let is_plain = dir.components().all(|part| matches!(part, Component::RootDir | Component::Normal(_)));
-        let is_cgroup = is_plain && dir.starts_with(&gates_mount()?.dir);
+        let is_cgroup = is_plain && dir.starts_with(&mounts::for_gates()?.dir);
         match container_of(&dir).filter(|_| is_cgroup).map(str::to_owned) {
             Some(container) => Ok(Self { dir, container }),
             None => Err(io::Error::other(format!("{} is not the cgroup of a container", dir.display()))),
@@ -42,7 +37,7 @@ impl Annex {
         if files::read(Path::new("/proc/self/cgroup"))?.contains(container) {
             return Err(io::Error::other("the agent itself runs in it"));
         }
-        let (mount, table) = (gates_mount()?, files::read(Path::new(&format!("/proc/{pid}/cgroup")))?);
+        let (mount, table) = (mounts::for_gates()?, files::read(Path::new(&format!("/proc/{pid}/cgroup")))?);
         let path = table.lines().find_map(|line| {
             let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
             let is_ours =
@@ -61,7 +56,7 @@ mod tests {
 
     #[test]
     fn only_a_cgroup_that_is_named_after_a_container_can_be_an_annex() {
-        let (id, top) = ("0f".repeat(32), &gates_mount().unwrap().dir);
+        let (id, top) = ("0f".repeat(32), &mounts::for_gates().unwrap().dir);
         for name in [format!("docker/{id}"), format!("system.slice/docker-{id}.scope")] {
             assert_eq!(Annex::at(top.join(name)).unwrap().container, id);
         }

@@ -29,6 +29,12 @@ pub(super) fn all() -> io::Result<&'static [Mount]> {
     Ok(KNOWN.get_or_init(|| mounts.collect()))
 }
 
+/// A gate is closed by `pids.max`, so gates are in the hierarchy that has that controller.
+pub(super) fn for_gates() -> io::Result<&'static Mount> {
+    let mount = all()?.iter().find(|mount| mount.limits_pids());
+    mount.ok_or_else(|| io::Error::other("no cgroup hierarchy with the pids controller is mounted"))
+}
+
 fn lists_pids(file: &Path) -> io::Result<bool> {
     Ok(files::read(file)?.split_whitespace().any(|controller| controller == "pids"))
 }

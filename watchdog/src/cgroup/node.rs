@@ -34,8 +34,7 @@ impl NodeCgroup {
             let cure = "write it like /tenure.slice: from the top, not the top itself, and without `..`";
             return Err(io::Error::other(format!("{parent:?} cannot be the cgroup for gates; {cure}")));
         };
-        let mount = mounts::all()?.iter().find(|mount| mount.limits_pids());
-        let mount = mount.ok_or_else(|| io::Error::other("no cgroup hierarchy with the pids controller is mounted"))?;
+        let mount = mounts::for_gates()?;
         let slice = parent.rsplit('/').next().and_then(|name| name.strip_suffix(".slice"));
         let stem = format!("{}-{node:016x}", slice.unwrap_or("tenure"));
         let name = format!("{stem}.slice");
