@@ -9,7 +9,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tenure_lease::{Deadline, Moment, PlacementId, Token};
-use tenure_watchdog::rules::{Holding, Record, Verdict};
+use tenure_watchdog::rules::{Record, Verdict};
 use tenure_watchdog::{Annex, BEAT_EVERY, Cgroup, Found, Gate, NodeCgroup, Placement, RunDir, now, unless_missing};
 use tokio::net::unix::pipe::Receiver;
 use tokio::time::{sleep, timeout};
@@ -36,12 +36,12 @@ pub(super) struct HostGuard {
 #[derive(Default)]
 struct Memory {
     /// The watchdog is sure to look by this deadline. A record proves less: its wake-up may have failed.
-    told: Option<Holding>,
+    told: Option<Armed>,
     /// What was armed when last seen, for when the files cannot be read.
-    running: Option<Holding>,
+    running: Option<Armed>,
 }
 
-fn running(verdict: Verdict) -> Option<Holding> {
+fn running(verdict: Verdict) -> Option<Armed> {
     match verdict {
         Verdict::Run(holding) => Some(holding),
         Verdict::Terminate(_) | Verdict::Kill => None,
@@ -131,10 +131,10 @@ impl HostGuard {
         placement: &Placement,
         memory: &mut Memory,
         before: Record,
-        holding: Holding,
+        holding: Armed,
     ) -> Result<(), GuardError> {
         let status = placement.status()?;
-        let deadline_of = |armed: Option<Holding>| Some(armed.filter(|armed| armed.token == holding.token)?.deadline);
+        let deadline_of = |armed: Option<Armed>| Some(armed.filter(|armed| armed.token == holding.token)?.deadline);
         let (earlier, told) = (deadline_of(before.armed), deadline_of(memory.told.take()));
         if let Some(after) = before.arming(holding, &status, now()) {
             if told.is_some_and(|told| told.latest(holding.deadline) == holding.deadline) {
@@ -152,7 +152,7 @@ impl HostGuard {
         if let Some(earlier) = earlier {
             memory.running = None;
             let deadline = earlier.earliest(holding.deadline);
-            placement.announce(&Record { armed: Some(Holding { deadline, ..holding }), ..before })?;
+            placement.announce(&Record { armed: Some(Armed { deadline, ..holding }), ..before })?;
         }
         Err(GuardError::Ended(holding.token))
     }
@@ -236,18 +236,18 @@ impl Guard for HostGuard {
     }
 
     fn armed(&self, id: PlacementId) -> Option<Armed> {
-        let holding = self.run_dir.placement(id).verdict().map(running).unwrap_or_else(|error| {
+        self.run_dir.placement(id).verdict().map(running).unwrap_or_else(|error| {
             tracing::warn!(placement = %id, %error, "going by the last deadline that was read");
             let last = self.change(id, |_, memory| memory.running);
             last.filter(|last| now() < last.deadline.term_at.min(last.deadline.kill_at))
-        });
-        holding.map(|Holding { slot, token, deadline }| Armed { slot, token, deadline })
+        })
     }
 
-    async fn arm(&self, id: PlacementId, Armed { slot, token, deadline }: Armed) -> Result<(), GuardError> {
+    async fn arm(&self, id: PlacementId, holding: Armed) -> Result<(), GuardError> {
+        let token = holding.token;
         self.change(id, |placement, memory| {
             self.close_unless_armed(placement, memory)?;
-            Self::record_holding(placement, memory, placement.record()?, Holding { slot, token, deadline })
+            Self::record_holding(placement, memory, placement.record()?, holding)
         })?;
         for pause in pauses() {
             if self.change(id, |placement, _| self.unlatch(placement, token))? {
@@ -265,7 +265,7 @@ impl Guard for HostGuard {
         self.change(id, |placement, memory| {
             let before = placement.record()?;
             let armed = before.armed.filter(|armed| armed.token == token).ok_or(GuardError::Ended(token))?;
-            Self::record_holding(placement, memory, before, Holding { deadline, ..armed })
+            Self::record_holding(placement, memory, before, Armed { deadline, ..armed })
         })
     }
 

@@ -18,7 +18,8 @@ pub use docker::inspect_local;
 pub use host::{Host, HostOptions, Neighbours};
 pub use inlet::Inlet;
 pub use runs::Runs;
-pub use seam::{Adoptee, Armed, CopySpec, Guard, GuardError, Output, OutputRequest, Runtime, RuntimeError};
+pub use seam::{Adoptee, CopySpec, Guard, GuardError, Output, OutputRequest, Runtime, RuntimeError};
+pub use tenure_watchdog::rules::Armed;
 pub use wrapper::{Ending, Wrapper};
 
 /// For each runtime. No start waits for a turn.

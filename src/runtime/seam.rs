@@ -7,16 +7,9 @@ use serde::{Deserialize, Serialize};
 use tenure_lease::health::Probe;
 use tenure_lease::settings::{Endpoint, Health, Workload};
 use tenure_lease::{Deadline, Exit, PlacementId, Slot, Token};
+use tenure_watchdog::rules::Armed;
 
 use super::Inlet;
-
-/// Which holding a placement is armed for, and until when.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Armed {
-    pub slot: Slot,
-    pub token: Token,
-    pub deadline: Deadline,
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum GuardError {

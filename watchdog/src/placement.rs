@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tenure_lease::{PlacementId, Token};
 
-use crate::rules::{Holding, Record, Status, Verdict, judge};
+use crate::rules::{Armed, Record, Status, Verdict, judge};
 use crate::tree::Tree;
 use crate::{Annex, Cgroup, Gate, RunDir, at, files, format, now, unless_missing};
 
@@ -126,7 +126,7 @@ impl Placement {
     }
 
     /// The holding, if the watchdog has opened the gate for `token` and that has not ended.
-    pub fn admitted(&self, token: Token) -> io::Result<Option<Holding>> {
+    pub fn admitted(&self, token: Token) -> io::Result<Option<Armed>> {
         let status = self.status()?;
         Ok(match judge(&self.record()?, &status, now()) {
             Verdict::Run(holding) if holding.token == token && status.opened == Some(token) => Some(holding),
@@ -143,7 +143,7 @@ impl Placement {
         files::make_dir(&self.lease_dir(), 0o755)
     }
 
-    pub fn write_lease(&self, holding: &Holding) -> io::Result<()> {
+    pub fn write_lease(&self, holding: &Armed) -> io::Result<()> {
         let lease = format!("{{\"slot\":{},\"token\":{}}}\n", holding.slot, holding.token);
         let draft = self.file("lease.new");
         self.make_lease_dir()?;

@@ -12,8 +12,9 @@
 use serde::{Deserialize, Serialize};
 use tenure_lease::{Deadline, Moment, Slot, Token};
 
+/// Which holding a placement is armed for, and until when.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Holding {
+pub struct Armed {
     pub slot: Slot,
     pub token: Token,
     pub deadline: Deadline,
@@ -23,7 +24,7 @@ pub struct Holding {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Record {
-    pub armed: Option<Holding>,
+    pub armed: Option<Armed>,
     /// This token and all below it have ended.
     pub ended: Option<Token>,
 }
@@ -49,7 +50,7 @@ pub struct Expiry {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     /// The gate may be open for this holding, until its `term_at`.
-    Run(Holding),
+    Run(Armed),
     /// The holding is over, and its copy has until `kill_at` to stop by itself.
     Terminate(Expiry),
     /// The gate must be closed, and empty.
@@ -61,7 +62,7 @@ pub fn judge(record: &Record, status: &Status, now: Moment) -> Verdict {
     let Some(holding) = record.armed.filter(|holding| Some(holding.token) > record.ended) else {
         return Verdict::Kill;
     };
-    let Holding { token, deadline, .. } = holding;
+    let Armed { token, deadline, .. } = holding;
     let kill_at = match status.expired.filter(|expiry| expiry.token >= token) {
         None if now < deadline.term_at.min(deadline.kill_at) => return Verdict::Run(holding),
         None => deadline.kill_at,
@@ -93,7 +94,7 @@ impl Status {
 
 impl Record {
     /// The record that arms `holding`, or moves its deadline. `None` if its token has ended or been overtaken.
-    pub fn arming(self, holding: Holding, status: &Status, now: Moment) -> Option<Self> {
+    pub fn arming(self, holding: Armed, status: &Status, now: Moment) -> Option<Self> {
         let token = Some(holding.token);
         let newest = self.armed.map(|armed| armed.token).max(status.opened);
         let allowed = match judge(&self, status, now) {

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tenure_lease::{Deadline, Moment, Slot, Token};
 use tenure_watchdog::format::{Unreadable, decode, encode};
-use tenure_watchdog::rules::{Expiry, Holding, Record, Status, Verdict, judge};
+use tenure_watchdog::rules::{Armed, Expiry, Record, Status, Verdict, judge};
 
 const BOOT: &str = "this-boot";
 
@@ -14,8 +14,8 @@ fn at(nanos: u64) -> Moment {
     Moment::after_boot(Duration::from_nanos(nanos))
 }
 
-fn holding(token: u64, term_at: u64, kill_at: u64) -> Holding {
-    Holding { slot: Slot(0), token: Token(token), deadline: Deadline { term_at: at(term_at), kill_at: at(kill_at) } }
+fn holding(token: u64, term_at: u64, kill_at: u64) -> Armed {
+    Armed { slot: Slot(0), token: Token(token), deadline: Deadline { term_at: at(term_at), kill_at: at(kill_at) } }
 }
 
 fn records() -> impl Strategy<Value = Record> {

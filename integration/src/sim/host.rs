@@ -14,7 +14,7 @@ use tenure::runtime::{Adoptee, Armed, CopySpec, Guard, GuardError, Output, Outpu
 use tenure_lease::health::Probe;
 use tenure_lease::settings::{Health, Workload};
 use tenure_lease::{Deadline, Exit, Moment, PlacementId, Slot, Token, WallTime};
-use tenure_watchdog::rules::{Holding, Record, Status, Verdict, judge};
+use tenure_watchdog::rules::{Record, Status, Verdict, judge};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
@@ -207,7 +207,7 @@ impl Seams {
         act(self.host.lock().gates.entry(placement).or_default())
     }
 
-    fn record(&self, placement: PlacementId, holding: Holding) -> Result<(), GuardError> {
+    fn record(&self, placement: PlacementId, holding: Armed) -> Result<(), GuardError> {
         self.gate(placement, |gate| {
             gate.record =
                 gate.record.arming(holding, &gate.status, self.now()).ok_or(GuardError::Ended(holding.token))?;
@@ -245,13 +245,14 @@ impl Guard for Seams {
 
     fn armed(&self, placement: PlacementId) -> Option<Armed> {
         match self.gate(placement, |gate| judge(&gate.record, &gate.status, self.now())) {
-            Verdict::Run(Holding { slot, token, deadline }) => Some(Armed { slot, token, deadline }),
+            Verdict::Run(holding) => Some(holding),
             _ => None,
         }
     }
 
-    async fn arm(&self, placement: PlacementId, Armed { slot, token, deadline }: Armed) -> Result<(), GuardError> {
-        self.record(placement, Holding { slot, token, deadline })?;
+    async fn arm(&self, placement: PlacementId, holding: Armed) -> Result<(), GuardError> {
+        let Armed { slot, token, .. } = holding;
+        self.record(placement, holding)?;
         let opened = self.until(|host| {
             let gate = host.gates.entry(placement).or_default();
             match judge(&gate.record, &gate.status, self.now()) {
@@ -268,7 +269,7 @@ impl Guard for Seams {
 
     fn set_deadline(&self, placement: PlacementId, token: Token, deadline: Deadline) -> Result<(), GuardError> {
         let armed = self.gate(placement, |gate| gate.record.armed.filter(|armed| armed.token == token));
-        self.record(placement, Holding { deadline, ..armed.ok_or(GuardError::Ended(token))? })
+        self.record(placement, Armed { deadline, ..armed.ok_or(GuardError::Ended(token))? })
     }
 
     fn has_annex(&self, placement: PlacementId) -> std::io::Result<bool> {
