@@ -66,6 +66,11 @@ impl Deadline {
         Self { term_at: moment, kill_at: moment }
     }
 
+    /// When the copy's time is up, even by a record that has the kill first.
+    pub fn first_signal_at(self) -> Moment {
+        self.term_at.min(self.kill_at)
+    }
+
     #[must_use]
     pub fn earliest(self, other: Self) -> Self {
         Self { term_at: self.term_at.min(other.term_at), kill_at: self.kill_at.min(other.kill_at) }

@@ -143,7 +143,7 @@ impl HostGuard {
                 placement.announce(&after)?;
             }
             // Otherwise the watchdog may have acted on the earlier deadline just before the write.
-            if earlier.is_none_or(|earlier| now() < earlier.term_at.min(earlier.kill_at)) {
+            if earlier.is_none_or(|earlier| now() < earlier.first_signal_at()) {
                 // After a silent write too: the watchdog may read it at any time, and then sleep until its deadline.
                 *memory = Memory { told: Some(holding), running: Some(holding) };
                 return Ok(());
@@ -239,7 +239,7 @@ impl Guard for HostGuard {
         self.run_dir.placement(id).verdict().map(running).unwrap_or_else(|error| {
             tracing::warn!(placement = %id, %error, "going by the last deadline that was read");
             let last = self.change(id, |_, memory| memory.running);
-            last.filter(|last| now() < last.deadline.term_at.min(last.deadline.kill_at))
+            last.filter(|last| now() < last.deadline.first_signal_at())
         })
     }
 

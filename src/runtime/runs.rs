@@ -107,7 +107,7 @@ async fn look(guard: &HostGuard, id: PlacementId) -> io::Result<Option<Moment>> 
     // A placement serves one token. Once that has been let in, a verdict of `Kill` is for good.
     let was_opened = placement.status()?.opened.is_some();
     match placement.verdict()? {
-        Verdict::Run(holding) => return Ok(Some(holding.deadline.term_at.min(holding.deadline.kill_at))),
+        Verdict::Run(holding) => return Ok(Some(holding.deadline.first_signal_at())),
         Verdict::Terminate(expiry) => {
             // Its failure must not put the kill off.
             _ = placement.terminate(&gate);

@@ -64,7 +64,7 @@ pub fn judge(record: &Record, status: &Status, now: Moment) -> Verdict {
     };
     let Armed { token, deadline, .. } = holding;
     let kill_at = match status.expired.filter(|expiry| expiry.token >= token) {
-        None if now < deadline.term_at.min(deadline.kill_at) => return Verdict::Run(holding),
+        None if now < deadline.first_signal_at() => return Verdict::Run(holding),
         None => deadline.kill_at,
         Some(expiry) => deadline.kill_at.min(expiry.kill_at),
     };

@@ -123,7 +123,7 @@ impl Ward {
         let status = status.unwrap_or_default();
         let (done, latest) = match verdict {
             Verdict::Run(holding) => {
-                let until = holding.deadline.term_at.min(holding.deadline.kill_at);
+                let until = holding.deadline.first_signal_at();
                 (self.admit(tools, &gate, &status, holding.token), Some(until))
             }
             Verdict::Terminate(expiry) => (self.terminate(tools, &gate, &status, expiry.token), Some(expiry.kill_at)),
