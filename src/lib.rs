@@ -12,6 +12,7 @@ pub mod group;
 pub mod peer;
 mod route;
 pub mod runtime;
+mod signals;
 #[cfg(test)]
 mod testing;
 mod web;

@@ -14,7 +14,8 @@ use tenure_lease::{Span, WallTime};
 use super::output::{json, note, say, table, time, word};
 use super::waiting::Waiting;
 use crate::controller::upgrade::{Board, Runner, random_id};
-use crate::controller::{Agents, Election, provide_policy, stop_signal};
+use crate::controller::{Agents, Election, provide_policy};
+use crate::signals;
 
 /// The named lease of whoever runs a command from the command line.
 const BY_HAND: &str = "upgrade";
@@ -128,11 +129,11 @@ async fn conduct(
 ) -> anyhow::Result<Upgrade> {
     let runner = Runner::new(agents, command);
     let mut election = Election::new(agents, BY_HAND, Wanted::default());
-    let (interrupted, id) = (stop_signal()?, upgrade.id.clone());
+    let (interrupted, id) = (signals::stop()?, upgrade.id.clone());
     let work = async {
         let ended = tokio::select! {
             ended = follow(board, upgrade) => Some(ended),
-            () = interrupted => None,
+            _ = interrupted => None,
             error = election.serve(async || runner.conduct(Some(&id)).await) => Some(Err(error)),
         };
         let ended = match ended {
@@ -140,7 +141,7 @@ async fn conduct(
             None => cancel(board, "it was interrupted").await,
         };
         election.resign().await;
-        tokio::select! { () = runner.until_idle() => {} () = stop_signal()? => {} }
+        tokio::select! { () = runner.until_idle() => {} _ = signals::stop()? => {} }
         let ended = ended?;
         Ok(board.read(None).await.ok().flatten().filter(|latest| latest.id == id).unwrap_or(ended))
     };

@@ -14,10 +14,10 @@ use anyhow::{Context, anyhow, ensure};
 use tenure_client::Wanted;
 use tenure_lease::controller::{ACTIVE, label};
 use tenure_lease::{Span, Timing};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
 use crate::daemon::{LogFormat, check_host_id, machine_id, start_log};
+use crate::signals;
 // What the simulator drives.
 pub use archive::ledger;
 pub use upgrade::survey;
@@ -63,7 +63,7 @@ pub async fn run(agents: &Agents, is_local: bool, options: &Options) -> anyhow::
     if let Some(program) = options.upgrade_command.as_ref().filter(|program| program.components().count() > 1) {
         ensure!(program.is_file(), "there is no program {}; it takes no arguments of its own", program.display());
     }
-    let stopped = stop_signal()?;
+    let stopped = signals::stop()?;
     let archive = archive::prepare(&options.archive)?;
     let command = options.upgrade_command.iter().map(Into::into).collect();
     let (runner, known) = (Runner::new(agents, command), watch::Sender::default());
@@ -78,7 +78,7 @@ pub async fn run(agents: &Agents, is_local: bool, options: &Options) -> anyhow::
         Err(election.insert(Election::new(agents, ACTIVE, wanted)).serve(duties).await)
     };
     let result = tokio::select! {
-        () = stopped => Ok(()),
+        _ = stopped => Ok(()),
         result = acting => result,
         error = archive.keep(agents, known.subscribe()) => Err(error),
         never = policies::follow(agents, &known) => never,
@@ -89,14 +89,6 @@ pub async fn run(agents: &Agents, is_local: bool, options: &Options) -> anyhow::
         election.resign().await;
     }
     result
-}
-
-/// SIGTERM or SIGINT, from the call on.
-pub fn stop_signal() -> anyhow::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! { _ = terminate.recv() => {} _ = interrupt.recv() => {} }
-    })
 }
 
 async fn find_host(agents: &Agents, is_local: bool, options: &Options) -> anyhow::Result<String> {

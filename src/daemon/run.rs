@@ -12,7 +12,6 @@ use tenure_lease::mode::LEASE_CAPABILITY;
 use tenure_lease::settings::RuntimeKind;
 use tenure_lease::{Span, Timing};
 use tenure_raft_store::{OpenError, Store};
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::address::{Address, listen};
 use super::credentials::Credentials;
@@ -34,6 +33,7 @@ use crate::peer::relay::Desk;
 use crate::peer::{Inbox, Vitals};
 use crate::route::{Budget, Checks, Gate, Ingress};
 use crate::runtime::{Host, HostOptions};
+use crate::signals;
 
 /// For the connections that the agent carries. The lease is still renewed meanwhile.
 const DRAIN_AT_EXIT: Duration = Duration::from_secs(2);
@@ -121,7 +121,7 @@ pub fn run(path: &Path, options: &AgentOptions) -> anyhow::Result<()> {
 }
 
 async fn serve(dir: &Arc<DataDir>, path: &Path, options: &AgentOptions, threads: &Threads) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let told_to_stop = signals::stop()?;
     let (mut identity, kinds) = (dir.identity()?, options.runtimes()?);
     if let Some(why) = dir.disowned()? {
         return Err(cannot_take_part(&identity, &why));
@@ -222,7 +222,7 @@ async fn serve(dir: &Arc<DataDir>, path: &Path, options: &AgentOptions, threads:
         tokio::select! { never = port.serve(listener, rung) => never, never = notary.keep_up(&links) => never }
     };
     let stopped = async {
-        tokio::select! { _ = terminate.recv() => {} _ = interrupt.recv() => {} }
+        told_to_stop.await;
         let stop =
             if host_is_shutting_down().await { Stop::HostShutdown } else { Stop::Restart(options.restart_grace) };
         tracing::info!(?stop, "stopping");

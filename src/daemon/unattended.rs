@@ -14,7 +14,6 @@ use futures::future::{join_all, try_join_all};
 use tenure_lease::Span;
 use tenure_migrations::Format;
 use tokio::net::{TcpListener, TcpStream, lookup_host};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
@@ -27,6 +26,7 @@ use super::secret::{Reply, Request, Secret};
 use super::setup::{InitOptions, JoinOptions, init, join};
 use crate::peer::link::HANDSHAKE_WITHIN;
 use crate::peer::wire::Wire;
+use crate::signals;
 
 const ASK_EVERY: Duration = Duration::from_millis(500);
 const CALLERS_AT_ONCE: usize = 64;
@@ -210,8 +210,8 @@ async fn persist<T>(
     patience: Duration,
     attempt: impl AsyncFn() -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
-    // As the first process of a container, this one would ignore both.
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    // As the first process of a container, this one would ignore SIGTERM and SIGINT.
+    let stopped = signals::stop()?;
     let trying = async {
         let (began, mut last) = (Instant::now(), String::new());
         loop {
@@ -228,7 +228,6 @@ async fn persist<T>(
     };
     tokio::select! {
         over = trying => over,
-        _ = terminate.recv() => bail!("stopped by SIGTERM"),
-        _ = interrupt.recv() => bail!("stopped by SIGINT"),
+        signal = stopped => bail!("stopped by {signal}"),
     }
 }

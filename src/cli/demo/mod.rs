@@ -12,10 +12,10 @@ use tenure_client::types::{PlacementState, Policy};
 use tenure_client::{Client, Read};
 use tenure_lease::Span;
 use tenure_lease::settings::{Process, Settings};
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::output::say;
 use super::{events, status, web};
+use crate::signals;
 pub use cluster::tethered;
 use cluster::{Cluster, NAMES};
 pub use journal::workload;
@@ -36,13 +36,12 @@ pub struct Options {
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(options: &Options) -> anyhow::Result<()> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let mut hang_up = signal(SignalKind::hangup())?;
+    let stopped = signals::stop_or_hang_up()?;
     let scratch = Scratch::create()?;
     let is_over = Cell::new(false);
     let shown = tokio::select! {
         shown = show(&scratch, options, &is_over) => shown,
-        _ = futures::future::select_all([&mut interrupt, &mut terminate, &mut hang_up].map(|signal| Box::pin(signal.recv()))) => {
+        _ = stopped => {
             if is_over.get() { Ok(()) } else { Err(anyhow::anyhow!("interrupted")) }
         }
     };
