@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use super::question::{Query, pick};
 use super::{Agent, Answer, Question};
-use crate::catalog::{self, Catalog, Refusal};
+use crate::catalog::{self, Refusal};
 use crate::group::Outcome;
 
 /// Long enough to ride out an election at the default ttl.
@@ -65,10 +65,6 @@ pub(super) fn being_deleted(name: &str) -> AdminError {
 }
 
 impl Agent {
-    pub fn read_catalog<T>(&self, look: impl FnOnce(&Catalog) -> T) -> T {
-        self.catalog.state.read(|catalog| look(catalog))
-    }
-
     /// Returns once this node's catalog has everything that was committed before the call.
     pub async fn refresh_catalog(&self) -> Result<(), AdminError> {
         let refreshed = async {

@@ -57,7 +57,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::catalog::Catalog;
 use crate::clock::Clock;
-use crate::group::{Group, Services};
+use crate::group::{Changes, Group, Services};
 use crate::peer::{Network, Vitals};
 use crate::runtime::{Guard, Runtime};
 pub use admin::AdminError;
@@ -210,6 +210,23 @@ impl Agent {
 
     pub fn me(&self) -> &NodeRef {
         &self.node.me
+    }
+
+    pub fn now(&self) -> Moment {
+        self.node.clock.now()
+    }
+
+    pub fn read_catalog<T>(&self, look: impl FnOnce(&Catalog) -> T) -> T {
+        self.catalog.state.read(|catalog| look(catalog))
+    }
+
+    pub fn catalog_changes(&self) -> Changes<Catalog> {
+        self.catalog.state.changes()
+    }
+
+    /// From this node's own replica. `None` if it has none.
+    pub fn read_policy<T>(&self, group: GroupId, look: impl FnOnce(&PolicyState) -> T) -> Option<T> {
+        Some(self.policy(group)?.state.read(|state| look(state)))
     }
 
     /// Since the node last answered, or since this agent started. Zero for this node itself.

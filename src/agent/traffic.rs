@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tenure_lease::settings::{Invalid, Settings};
-use tenure_lease::{GroupId, Moment, PolicyState, Timing};
+use tenure_lease::{GroupId, Timing};
 
 use super::{Agent, Door, PolicyGroup, Question};
 use crate::catalog::{self, Catalog, Published};
-use crate::group::Changes;
 
 /// They travel in every pong.
 const TROUBLES_TOLD: usize = 64;
@@ -29,21 +28,8 @@ impl Traffic {
 }
 
 impl Agent {
-    pub fn now(&self) -> Moment {
-        self.node.clock.now()
-    }
-
-    pub fn catalog_changes(&self) -> Changes<Catalog> {
-        self.catalog.state.changes()
-    }
-
     pub fn door(&self, group: GroupId) -> Arc<Door> {
         self.traffic.doors.lock().entry(group).or_default().clone()
-    }
-
-    /// From this node's own replica. `None` if it has none.
-    pub fn read_policy<T>(&self, group: GroupId, look: impl FnOnce(&PolicyState) -> T) -> Option<T> {
-        Some(self.policy(group)?.state.read(|state| look(state)))
     }
 
     pub fn ingress_trouble(&self, group: GroupId) -> Option<String> {
