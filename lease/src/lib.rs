@@ -8,6 +8,7 @@ mod allowance;
 mod arrivals;
 pub mod audit;
 mod command;
+mod condition;
 pub mod controller;
 mod exit;
 pub mod health;
@@ -35,7 +36,8 @@ pub mod voters;
 
 pub use allowance::{Allowance, Effort};
 pub use arrivals::Arrivals;
-pub use command::{Command, Condition, Failure, Fitness, Outcome, Preparation, Proposal, Rejection, Release, Renewal};
+pub use command::{Command, Outcome, Proposal, Rejection, Release, Renewal};
+pub use condition::{Condition, Failure, Fitness, Preparation};
 pub use exit::{Exit, Tail};
 pub use holding::Holding;
 pub use ids::{EntryId, GroupId, Incarnation, NodeId, NodeRef, PlacementId, Revision, Slot, Stamp, Token};

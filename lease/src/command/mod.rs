@@ -3,7 +3,8 @@
 //! A sender that gets no reply sends again, by several routes at once. So any command may be applied twice,
 //! or late, and each carries what it takes to make that harmless.
 
-use std::fmt;
+mod describe;
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,7 @@ use crate::mode::Switch;
 use crate::named::Batch;
 use crate::operation::{Step, Task};
 use crate::settings::Settings;
-use crate::{EntryId, Exit, GroupId, NodeRef, Revision, Seed, Slot, Span, Stamp, Token, WallTime};
+use crate::{Condition, EntryId, Exit, GroupId, NodeRef, Revision, Seed, Slot, Stamp, Token, WallTime};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Proposal {
@@ -158,67 +159,6 @@ pub struct Renewal {
     pub retains: bool,
 }
 
-/// All that the group needs to know of one candidate's side of things.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Condition {
-    pub preparation: Preparation,
-    /// The holding whose copy is running.
-    pub running: Option<Token>,
-    /// Of that copy.
-    pub fitness: Fitness,
-    /// What its health check first found wrong, since it last passed.
-    pub complaint: Option<String>,
-    /// The copy was killed and is still there.
-    pub stuck: bool,
-    pub failure: Option<Failure>,
-    /// When it claimed that token, if its clock could not be trusted at the time and now can.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub claimed_at: Option<(Token, WallTime)>,
-    /// Why it cannot adopt the container for which that token is reserved. Boxed, for every entry has room for it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cannot_adopt: Option<Box<(Token, String)>>,
-}
-
-impl Condition {
-    /// How far the copy under `token` has come.
-    pub fn fitness_of(&self, token: Token) -> Fitness {
-        if self.running == Some(token) { self.fitness } else { Fitness::NotReady }
-    }
-
-    pub fn copy_is_gone(&mut self) {
-        (self.running, self.fitness, self.complaint) = (None, Fitness::NotReady, None);
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Fitness {
-    #[default]
-    NotReady,
-    /// It passes its health check, or runs and has none.
-    Ready,
-    /// It has stayed ready through its probation. Being ready alone says nothing of a copy that crashes at once.
-    Proven,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Preparation {
-    #[default]
-    None,
-    Prepared(Revision),
-    Unable(Revision, String),
-    /// As `Unable`, for a reason that is the node's and not the workload's. It fails no rollout.
-    Delayed(Revision, String),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Failure {
-    pub at: WallTime,
-    /// Orders failures on different nodes without trusting their clocks.
-    pub token: Token,
-    pub version: Revision,
-    pub exit: Exit,
-}
-
 /// The policy's revision once the command was applied.
 pub type Outcome = Result<Revision, Rejection>;
 
@@ -243,51 +183,6 @@ pub enum Rejection {
 }
 
 impl Command {
-    /// All that `kind` gives.
-    pub const KINDS: &[&str] = &[
-        "configure",
-        "grant",
-        "expire",
-        "renew",
-        "release",
-        "forget",
-        "report",
-        "begin",
-        "advance",
-        "delete",
-        "voters",
-        "restore",
-        "embargo",
-        "reopen",
-        "leases",
-        "mode",
-        "failover",
-        "down",
-    ];
-
-    pub fn kind(&self) -> &'static str {
-        match self {
-            Self::Configure { .. } => "configure",
-            Self::Grant { .. } => "grant",
-            Self::Expire { .. } => "expire",
-            Self::Renew { .. } => "renew",
-            Self::Release { .. } => "release",
-            Self::Forget { .. } => "forget",
-            Self::Report { .. } => "report",
-            Self::Begin { .. } => "begin",
-            Self::Advance { .. } => "advance",
-            Self::Delete { .. } => "delete",
-            Self::Voters { .. } => "voters",
-            Self::Restore { .. } => "restore",
-            Self::Embargo => "embargo",
-            Self::Reopen => "reopen",
-            Self::Named(_) => "leases",
-            Self::Mode { .. } => "mode",
-            Self::FailOver { .. } => "failover",
-            Self::Down { .. } => "down",
-        }
-    }
-
     pub fn can_be_large(&self) -> bool {
         matches!(self, Self::Configure { .. } | Self::Restore { .. }) || self.extra_weight() > 4096
     }
@@ -364,88 +259,6 @@ impl Command {
         match self {
             Self::Renew { node, .. } | Self::Release { node, .. } | Self::Report { node, .. } => Some(node),
             _ => None,
-        }
-    }
-}
-
-impl fmt::Display for Command {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Configure { base, settings, actor, .. } => write!(
-                f,
-                "{actor} sets revision {}: candidates {}, lease ttl {}",
-                base.next(),
-                settings.candidates.join(", "),
-                settings.lease_ttl
-            ),
-            Self::Grant { slot, to, after, because } => {
-                write!(f, "slot {slot} is granted to {to}, if unchanged since entry {}", after.index)?;
-                because.iter().try_for_each(|why| write!(f, "; {why}"))
-            }
-            Self::Expire { slot, after } => {
-                write!(f, "slot {slot} is freed, if unchanged since entry {}", after.index)
-            }
-            Self::Renew { node, renewal: Renewal { slot, token, retains: true, .. } } => {
-                write!(f, "{node} keeps slot {slot} with token {token} and no deadline")
-            }
-            Self::Renew { node, renewal: Renewal { slot, token, ttl, claims, .. } } => {
-                let verb = if claims.is_some() { "claims" } else { "renews" };
-                write!(f, "{node} {verb} slot {slot} with token {token} for {}", Span(*ttl))
-            }
-            Self::Release { node, release: Release { slot, token, reason, .. } } => {
-                write!(f, "{node} releases slot {slot} with token {token}: {reason}")
-            }
-            Self::Report { node, condition, .. } => write!(f, "{node} {condition}"),
-            Self::Forget { node } => write!(f, "the copy on {node}, which was removed, counts as stopped"),
-            Self::Begin { id, task, actor, note } => {
-                write!(f, "{} begins operation {id}, to {task}", actor.as_deref().unwrap_or("the leader"))?;
-                note.iter().try_for_each(|note| write!(f, ", noting {note:?}"))
-            }
-            Self::Advance { id, step, .. } => write!(f, "operation {id} {step}"),
-            Self::Delete { actor, .. } => write!(f, "{actor} deletes the policy"),
-            Self::Voters { names } => write!(f, "the leader notes that the voters are {}", names.join(", ")),
-            Self::Restore { former, lost, actor, .. } => {
-                write!(f, "{actor} recovers the policy from group {former}, having lost {}", lost.join(", "))
-            }
-            Self::Embargo => write!(f, "nothing is granted until the recovery's wait is over"),
-            Self::Reopen => write!(f, "the recovery's wait is over, and grants resume"),
-            Self::Named(batch) => batch.fmt(f),
-            Self::Mode { switch, actor, .. } => write!(f, "{} {switch}", actor.as_deref().unwrap_or("the leader")),
-            Self::FailOver { slot, after, actor } => {
-                write!(f, "{actor} fails slot {slot} over, if unchanged since entry {}", after.index)
-            }
-            Self::Down { node, actor, .. } => write!(f, "{actor} says that the host of {node} is off"),
-        }
-    }
-}
-
-impl fmt::Display for Condition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.preparation {
-            Preparation::None => write!(f, "has nothing prepared")?,
-            Preparation::Prepared(version) => write!(f, "has revision {version} prepared")?,
-            Preparation::Unable(version, why) | Preparation::Delayed(version, why) => {
-                write!(f, "cannot prepare revision {version}: {why}")?;
-            }
-        }
-        if let Some(token) = self.running {
-            let fitness = match self.fitness {
-                Fitness::NotReady => "is not ready",
-                Fitness::Ready => "is ready",
-                Fitness::Proven => "has stayed ready",
-            };
-            write!(f, "; its copy runs with token {token} and {fitness}")?;
-        }
-        if self.stuck {
-            write!(f, "; its copy will not die")?;
-        }
-        if let Some((_, why)) = self.cannot_adopt.as_deref() {
-            write!(f, "; it cannot adopt the container: {why}")?;
-        }
-        match self.failure.as_ref().map(|failure| failure.exit.code) {
-            Some(Some(code)) => write!(f, "; its copy last exited with code {code}"),
-            Some(None) => write!(f, "; its copy last failed with no exit code"),
-            None => Ok(()),
         }
     }
 }
