@@ -7,6 +7,7 @@
 mod allowance;
 mod arrivals;
 pub mod audit;
+pub mod clocks;
 mod command;
 mod condition;
 pub mod controller;

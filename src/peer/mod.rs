@@ -10,6 +10,7 @@ mod presence;
 pub mod relay;
 mod release;
 pub mod tls;
+mod vitals;
 pub mod wire;
 
 use std::collections::BTreeMap;
@@ -23,8 +24,9 @@ use tenure_raft_store::Store;
 use tokio::sync::oneshot;
 
 pub use message::{Message, Reply, Request};
-pub use presence::{Presence, Vitals};
+pub use presence::Presence;
 pub use release::Release;
+pub use vitals::Vitals;
 
 /// Carries whole messages between authenticated nodes, or drops them. No call waits.
 pub trait Network: Send + Sync {

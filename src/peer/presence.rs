@@ -9,71 +9,16 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
-use tenure_lease::mode::LEASE_CAPABILITY;
-use tenure_lease::settings::RuntimeKind;
-use tenure_lease::{Exclusion, GroupId, Incarnation, Moment, NodeId, Standing, TOLERATED_WALL_ERROR, Timing, WallTime};
+use tenure_lease::{Exclusion, Moment, NodeId, Standing, Timing, WallTime, clocks};
 use tokio::sync::{Notify, broadcast, watch};
 
-use super::{Message, Peers, Release};
+use super::{Message, Peers, Vitals};
 use crate::clock::Clock;
 
 /// In pings, so that a partition is found healed well within the shortest lease in use.
 const SLOWEST_REDIAL: u32 = 5;
 /// For what changes with time alone, such as how long a witness has been offline.
 const REVIEW_EVERY: Duration = Duration::from_secs(60);
-
-/// What a node says of itself in each pong.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Vitals {
-    pub protocol: u32,
-    #[serde(default)]
-    pub release: Release,
-    #[serde(default = "Vitals::all_capabilities")]
-    pub capabilities: Arc<[String]>,
-    pub identity_pending: bool,
-    pub incarnation: Incarnation,
-    pub uptime: Moment,
-    pub wall: WallTime,
-    pub runtimes: Vec<RuntimeKind>,
-    pub watchdog_missing: bool,
-    pub disk_stall: Duration,
-    pub unreachable: Vec<NodeId>,
-    /// To each peer that it reaches, in microseconds.
-    pub distances: Arc<[(NodeId, u32)]>,
-    /// The routes that it should listen for and does not, and why.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub ingress_troubles: Vec<(GroupId, String)>,
-}
-
-impl Vitals {
-    /// The version of the lease protocol that this agent speaks, and the oldest that it works with.
-    pub const PROTOCOL: u32 = 2;
-
-    /// Those of this release. The one before had the same, and did not name them.
-    pub fn all_capabilities() -> Arc<[String]> {
-        [LEASE_CAPABILITY.to_owned()].into()
-    }
-
-    pub fn is_capable(&self) -> bool {
-        self.protocol >= Self::PROTOCOL
-            && !self.release.is_too_old
-            && self.capabilities.iter().any(|name| name == LEASE_CAPABILITY)
-    }
-
-    pub fn is_stalled(&self) -> bool {
-        self.disk_stall >= Timing::DEFAULT.offline_after()
-    }
-
-    pub fn standing(&self) -> Standing {
-        match self {
-            _ if !self.is_capable() => Err(Exclusion::DaemonOutdated),
-            _ if self.identity_pending => Err(Exclusion::IdentityPending),
-            _ if self.watchdog_missing => Err(Exclusion::WatchdogMissing),
-            _ => Ok(self.incarnation),
-        }
-    }
-}
 
 #[derive(Default)]
 struct Peer {
@@ -246,7 +191,7 @@ impl Presence {
             peer.distance = Some(now.since(sent).min(ceiling));
             (peer.heard, peer.unanswered_since, peer.dialled) = (now, None, None);
             peer.clocks = Some((sent, vitals.uptime));
-            let lost = earlier.map(|(mine, theirs)| lost_time(now.since(mine), vitals.uptime.since(theirs)));
+            let lost = earlier.map(|(mine, theirs)| clocks::lost_time(now.since(mine), vitals.uptime.since(theirs)));
             let is_unfit = matches!(vitals.standing(), Err(Exclusion::DaemonOutdated | Exclusion::IdentityPending));
             peer.unfit_since = is_unfit.then(|| peer.unfit_since.unwrap_or(now));
             peer.vitals = Some(vitals);
@@ -356,14 +301,7 @@ impl Presence {
 
     /// With whether it is doubtful: there are other clocks, and none agrees with it.
     pub fn checked_wall(&self) -> (WallTime, bool) {
-        let mut all = self.walls();
-        let own = all[all.len() - 1];
-        all.sort();
-        let median = all[all.len() / 2];
-        let is_off = all.len() >= 3 && own.duration_since(median).abs() > TOLERATED_WALL_ERROR;
-        let chosen = if is_off { median } else { own };
-        let agreeing = all.iter().filter(|at| at.duration_since(chosen).abs() <= TOLERATED_WALL_ERROR).count();
-        (WallTime::from_millisecond(chosen.as_millisecond()).unwrap_or(chosen), agreeing < all.len().min(2))
+        clocks::checked_wall(self.walls())
     }
 
     /// How far the peer's time of day is ahead of this host's.
@@ -374,11 +312,6 @@ impl Presence {
         let age = now.since(peer.heard) + peer.round_trip / 2;
         Some(peer.online(Timing::DEFAULT, now)?.wall.checked_add(age).ok()?.duration_since(own))
     }
-}
-
-/// What a peer's clock counted beyond this host's, allowing for one 10% fast and the other 10% slow.
-fn lost_time(here: Duration, there: Duration) -> Duration {
-    if there > here * 5 / 4 + Duration::from_millis(5) { there - here } else { Duration::ZERO }
 }
 
 #[cfg(test)]

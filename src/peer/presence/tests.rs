@@ -1,7 +1,8 @@
 use bytes::Bytes;
+use tenure_lease::Incarnation;
 
 use super::*;
-use crate::peer::Network;
+use crate::peer::{Network, Release};
 
 const NOON: WallTime = WallTime::constant(1_800_000_000, 0);
 const B: NodeId = NodeId(2);
