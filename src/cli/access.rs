@@ -101,7 +101,9 @@ fn role(text: &str) -> Result<Role, serde_json::Error> {
 }
 
 async fn tokens(client: &Client) -> anyhow::Result<TokenList> {
-    Ok(super::fresh_or_stale(async |read| client.tokens(read).await).await.inspect(|list| note_if_stale(list.stale))?)
+    Ok(super::reading::fresh_or_stale(async |read| client.tokens(read).await)
+        .await
+        .inspect(|list| note_if_stale(list.stale))?)
 }
 
 impl TokenCommand {

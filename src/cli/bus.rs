@@ -11,7 +11,7 @@ use tenure_lease::named::MAX_MESSAGE_BYTES;
 
 use super::leases::InPolicy;
 use super::output::{json, json_line, note, note_if_stale, say, table, time};
-use super::{fresh_or_stale, repeat};
+use super::reading::{fresh_or_stale, repeat};
 
 const FOLLOW_AT_ONCE: Span = Span(Duration::from_secs(15));
 

@@ -8,7 +8,7 @@ use tenure_client::{Client, Error, Read};
 use tenure_lease::audit::Event;
 
 use super::output::{json_line, note, say, time, word};
-use super::{fresh_or_stale, watch};
+use super::reading::{fresh_or_stale, watch};
 
 const READS_AT_ONCE: usize = 16;
 

@@ -5,8 +5,8 @@ use tenure_client::{Client, Read};
 use tenure_lease::Token;
 use tenure_lease::named::DEFAULT_POLICY;
 
-use super::fresh_or_stale;
 use super::output::{json, note_if_stale, say, table, time};
+use super::reading::fresh_or_stale;
 use super::waiting::Waiting;
 
 #[derive(clap::Args)]

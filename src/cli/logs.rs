@@ -7,7 +7,7 @@ use tenure_client::types::LogPage;
 use tenure_lease::Slot;
 
 use super::output::{note, say};
-use super::repeat;
+use super::reading::repeat;
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -8,7 +8,7 @@ use tenure_client::{Client, Error, Read};
 use tenure_lease::Exclusion;
 
 use super::output::{json, note, or_dash, say, table, time, word};
-use super::{fresh_or_stale, watch};
+use super::reading::{fresh_or_stale, watch};
 
 #[derive(clap::Args)]
 pub struct Options {

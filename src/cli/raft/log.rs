@@ -7,7 +7,8 @@ use tenure_lease::{Slot, Token, WallTime};
 
 use super::source::Source;
 use crate::cli::output::{json_line, note, note_if_stale, or_dash, say, time};
-use crate::cli::{name, repeat, span};
+use crate::cli::reading::repeat;
+use crate::cli::{name, span};
 
 /// How long `--follow` lets a run of renewals grow before it shows that there is life.
 const LONGEST_SILENCE: Duration = Duration::from_secs(10);

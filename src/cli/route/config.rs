@@ -41,7 +41,7 @@ enum Balancer {
 type Server<'a> = (&'a str, String);
 
 pub async fn run(client: &Client, options: &Options) -> anyhow::Result<()> {
-    let policy = crate::cli::fresh_or_stale(async |read| client.policy(&options.policy, read).await).await?;
+    let policy = crate::cli::reading::fresh_or_stale(async |read| client.policy(&options.policy, read).await).await?;
     say(options.text(&policy.settings, &client.nodes().await?.nodes)?)
 }
 
