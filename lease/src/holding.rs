@@ -99,80 +99,6 @@ impl Holding {
         }
     }
 
-    pub fn slot(&self) -> Slot {
-        self.slot
-    }
-
-    pub fn token(&self) -> Token {
-        self.token
-    }
-
-    pub fn timing(&self) -> Timing {
-        self.timing
-    }
-
-    /// When the watchdog is to stop the copy.
-    pub fn deadline(&self) -> Option<Deadline> {
-        match self.fencing {
-            _ if self.is_retained() => Some(Deadline::NEVER),
-            Fencing::Unfenced { until } => {
-                Some(Deadline { term_at: until, kill_at: until + self.timing.fence_grace() })
-            }
-            Fencing::Fenced | Fencing::Asking(_) => self.deadline,
-        }
-    }
-
-    /// Until when the slot is sure to be this node's.
-    pub fn earned(&self) -> Option<Deadline> {
-        self.deadline
-    }
-
-    /// The version that is being claimed. `None` once it has been, or for a holding that was resumed.
-    pub fn claiming(&self) -> Option<Revision> {
-        if let Stage::Claiming(version) = self.stage { Some(version) } else { None }
-    }
-
-    /// Follows the policy's partition mode. Like a shorter ttl, the way back to strict binds before it is announced.
-    pub fn set_strict(&mut self, is_strict: bool) {
-        self.fencing = match self.fencing {
-            _ if is_strict || self.ended.is_some() => Fencing::Fenced,
-            Fencing::Fenced => Fencing::Asking(self.last_stamp),
-            unchanged => unchanged,
-        };
-    }
-
-    pub fn is_retained(&self) -> bool {
-        matches!(self.retention, Retention::Retained | Retention::Returning)
-    }
-
-    /// Follows the policy's mode.
-    pub fn set_retaining(&mut self, retains: bool) {
-        self.retention = match (self.retention, retains && self.ended.is_none()) {
-            (Retention::Leased, true) => {
-                self.last_sent = None;
-                Retention::Asking(self.last_stamp)
-            }
-            (Retention::Asking(_), false) => Retention::Leased,
-            (Retention::Retained, false) => Retention::Returning,
-            (Retention::Returning, true) => Retention::Retained,
-            (unchanged, _) => unchanged,
-        };
-    }
-
-    /// Whether a copy may be started: this run of the agent has had a renewal accepted.
-    pub fn is_confirmed(&self) -> bool {
-        self.stage == Stage::Held && self.ended.is_none()
-    }
-
-    pub fn ended(&self) -> Option<EndReason> {
-        self.ended
-    }
-
-    /// Whether the last renewal is still without an answer, so that the next should try every route.
-    pub fn is_retrying(&self) -> bool {
-        !self.unanswered.is_empty()
-    }
-
     pub fn renewal_due(&self) -> Moment {
         // A restart grace keeps a controller from taking the agent's absence for a death.
         if self.retention == Retention::Retained && self.stage == Stage::Held && self.restart_grace.is_none() {
@@ -182,17 +108,6 @@ impl Holding {
         let hurries = self.is_retrying() && !self.is_retry_waived;
         let after = |sent| if hurries { sent + pace.retry_every() } else { pace.renewal_after(sent) };
         self.last_sent.map_or_else(Moment::default, after)
-    }
-
-    /// The next renewal comes at its usual time, although the last is unanswered.
-    pub fn waive_retry(&mut self) {
-        self.is_retry_waived = true;
-    }
-
-    /// When `renewal_due` or `check` next needs attention.
-    pub fn wake_at(&self) -> Moment {
-        let live_deadline = self.deadline().filter(|_| self.ended.is_none());
-        live_deadline.map_or(self.renewal_due(), |deadline| deadline.term_at.min(self.renewal_due()))
     }
 
     /// Makes the next renewal. It may lower the deadline, which the watchdog must have **before** this is sent:
@@ -246,6 +161,22 @@ impl Holding {
         }
     }
 
+    /// When the watchdog is to stop the copy.
+    pub fn deadline(&self) -> Option<Deadline> {
+        match self.fencing {
+            _ if self.is_retained() => Some(Deadline::NEVER),
+            Fencing::Unfenced { until } => {
+                Some(Deadline { term_at: until, kill_at: until + self.timing.fence_grace() })
+            }
+            Fencing::Fenced | Fencing::Asking(_) => self.deadline,
+        }
+    }
+
+    /// Until when the slot is sure to be this node's.
+    pub fn earned(&self) -> Option<Deadline> {
+        self.deadline
+    }
+
     /// Ends the holding if its time is up. A renewal that succeeds later does not bring it back.
     pub fn check(&mut self, now: Moment) {
         if self.deadline().is_some_and(|deadline| now >= deadline.term_at) {
@@ -269,6 +200,83 @@ impl Holding {
     pub fn end_abruptly(&mut self, reason: EndReason, now: Moment) {
         self.end(reason, now);
         self.limit(|deadline| deadline.earliest(Deadline::abrupt(now)));
+    }
+
+    /// Applies to late replies as well, or one of them would undo it.
+    fn limit(&mut self, lower: impl Fn(Deadline) -> Deadline) {
+        let pending = self.unanswered.iter_mut().map(|(_, earned)| earned);
+        for deadline in self.deadline.iter_mut().chain(pending) {
+            *deadline = lower(*deadline);
+        }
+    }
+
+    pub fn slot(&self) -> Slot {
+        self.slot
+    }
+
+    pub fn token(&self) -> Token {
+        self.token
+    }
+
+    pub fn timing(&self) -> Timing {
+        self.timing
+    }
+
+    /// The version that is being claimed. `None` once it has been, or for a holding that was resumed.
+    pub fn claiming(&self) -> Option<Revision> {
+        if let Stage::Claiming(version) = self.stage { Some(version) } else { None }
+    }
+
+    /// Follows the policy's partition mode. Like a shorter ttl, the way back to strict binds before it is announced.
+    pub fn set_strict(&mut self, is_strict: bool) {
+        self.fencing = match self.fencing {
+            _ if is_strict || self.ended.is_some() => Fencing::Fenced,
+            Fencing::Fenced => Fencing::Asking(self.last_stamp),
+            unchanged => unchanged,
+        };
+    }
+
+    pub fn is_retained(&self) -> bool {
+        matches!(self.retention, Retention::Retained | Retention::Returning)
+    }
+
+    /// Follows the policy's mode.
+    pub fn set_retaining(&mut self, retains: bool) {
+        self.retention = match (self.retention, retains && self.ended.is_none()) {
+            (Retention::Leased, true) => {
+                self.last_sent = None;
+                Retention::Asking(self.last_stamp)
+            }
+            (Retention::Asking(_), false) => Retention::Leased,
+            (Retention::Retained, false) => Retention::Returning,
+            (Retention::Returning, true) => Retention::Retained,
+            (unchanged, _) => unchanged,
+        };
+    }
+
+    /// Whether a copy may be started: this run of the agent has had a renewal accepted.
+    pub fn is_confirmed(&self) -> bool {
+        self.stage == Stage::Held && self.ended.is_none()
+    }
+
+    pub fn ended(&self) -> Option<EndReason> {
+        self.ended
+    }
+
+    /// Whether the last renewal is still without an answer, so that the next should try every route.
+    pub fn is_retrying(&self) -> bool {
+        !self.unanswered.is_empty()
+    }
+
+    /// The next renewal comes at its usual time, although the last is unanswered.
+    pub fn waive_retry(&mut self) {
+        self.is_retry_waived = true;
+    }
+
+    /// When `renewal_due` or `check` next needs attention.
+    pub fn wake_at(&self) -> Moment {
+        let live_deadline = self.deadline().filter(|_| self.ended.is_none());
+        live_deadline.map_or(self.renewal_due(), |deadline| deadline.term_at.min(self.renewal_due()))
     }
 
     /// A peer's clock shows that this host's stood still for `lost`. One peer may be wrong, so a renewal still
@@ -298,13 +306,5 @@ impl Holding {
         let timing = Timing::new(grace.min(Timing::MAX_TTL)).max(self.timing);
         (self.restart_grace, self.last_sent) = (Some(timing), None);
         timing.deadline(now)
-    }
-
-    /// Applies to late replies as well, or one of them would undo it.
-    fn limit(&mut self, lower: impl Fn(Deadline) -> Deadline) {
-        let pending = self.unanswered.iter_mut().map(|(_, earned)| earned);
-        for deadline in self.deadline.iter_mut().chain(pending) {
-            *deadline = lower(*deadline);
-        }
     }
 }

@@ -100,15 +100,6 @@ impl Agent {
         None
     }
 
-    pub(super) fn known_voters(&self, group: GroupId) -> Vec<NodeId> {
-        let voters = self.instance(group).map(|instance| instance.voters()).filter(|voters| !voters.is_empty());
-        let first = || self.catalog.state.read(|catalog| Some(catalog.policies().get(&group)?.first_voters.clone()));
-        match voters.or_else(first) {
-            Some(voters) => voters.iter().map(|voter| voter.id).collect(),
-            None => self.node.presence.peers(true),
-        }
-    }
-
     pub(super) async fn ask_via(&self, via: NodeId, group: GroupId, question: &Question) -> Option<Answer> {
         if via == self.me().id {
             tokio::time::timeout(LONGEST_QUESTION, self.answer_or_forward(group, question.clone())).await.ok()?
@@ -131,6 +122,15 @@ impl Agent {
         match tokio::time::timeout(LONGEST_QUESTION, self.node.peers.call(node, request)).await {
             Ok(Ok(Reply::Answer(answer))) => Some(answer),
             _ => None,
+        }
+    }
+
+    pub(super) fn known_voters(&self, group: GroupId) -> Vec<NodeId> {
+        let voters = self.instance(group).map(|instance| instance.voters()).filter(|voters| !voters.is_empty());
+        let first = || self.catalog.state.read(|catalog| Some(catalog.policies().get(&group)?.first_voters.clone()));
+        match voters.or_else(first) {
+            Some(voters) => voters.iter().map(|voter| voter.id).collect(),
+            None => self.node.presence.peers(true),
         }
     }
 

@@ -77,84 +77,6 @@ impl Lease {
 }
 
 impl PolicyState {
-    pub fn last_token(&self) -> Token {
-        self.last_token
-    }
-
-    pub fn slots(&self) -> impl Iterator<Item = (Slot, &SlotState)> {
-        (0..).map(Slot).zip(&self.slots)
-    }
-
-    /// Whether a copy should run in the slot.
-    pub fn wants(&self, slot: Slot) -> bool {
-        let replicas = self.config.as_ref().map_or(0, |config| config.settings.replica_count());
-        usize::from(slot.0) < replicas && !self.stopped && !self.deleting
-    }
-
-    pub fn wanted_slots(&self) -> impl Iterator<Item = (Slot, &SlotState)> {
-        self.slots().filter(|(slot, _)| self.wants(*slot))
-    }
-
-    pub fn leases(&self) -> impl Iterator<Item = (Slot, &Lease)> {
-        self.slots().filter_map(|(slot, state)| Some((slot, state.lease.as_ref()?)))
-    }
-
-    pub fn lease_of(&self, node: NodeId) -> Option<(Slot, &Lease)> {
-        self.leases().find(|(_, lease)| lease.node.id == node)
-    }
-
-    pub fn strays(&self) -> impl Iterator<Item = (Slot, &Lease)> {
-        self.strays.values().map(|(slot, lease)| (*slot, lease))
-    }
-
-    pub fn may_run_on(&self, node: NodeId) -> bool {
-        self.lease_of(node).is_some() || self.strays.contains_key(&node)
-    }
-
-    /// The nodes whose copies no deadline is known to stop. A strict policy is truly so once there are none.
-    pub fn unfenced(&self) -> impl Iterator<Item = &NodeRef> {
-        let unfenced = self.leases().filter(|(_, lease)| lease.is_unfenced() && !lease.is_retained());
-        unfenced.chain(self.strays()).map(|(_, lease)| &lease.node)
-    }
-
-    /// True only if the holding is certainly over. A replica that lags may not know of the token yet.
-    pub fn has_ended(&self, token: Token) -> bool {
-        token <= self.last_token && self.leases().all(|(_, lease)| lease.token != token)
-    }
-
-    /// Why the holder of `token` should stop its copy now, with all its grace.
-    pub fn planned_stop(&self, slot: Slot, token: Token) -> Option<EndReason> {
-        match self.operations.moving() {
-            _ if self.deleting => Some(EndReason::LeaseClosed),
-            // A replica that lags may know neither the token nor that its slot is wanted again.
-            _ if token > self.last_token => None,
-            _ if self.stopped => Some(EndReason::Stop),
-            _ if !self.wants(slot) => Some(EndReason::ScaledDown),
-            planned => planned.filter(|planned| planned.token == token).map(|planned| planned.reason),
-        }
-    }
-
-    /// Elections must fit inside the shortest lease, so a raised ttl slows Raft only once the holders use it.
-    pub fn raft_timing(&self) -> Option<Timing> {
-        let held = self.leases().filter_map(|(_, lease)| Some(Timing::new(lease.claim?.ttl)));
-        Some(held.fold(self.config.as_ref()?.timing(), Timing::min))
-    }
-
-    /// True if this renewal changes nothing but the slot's timer, so that nobody needs waking for it.
-    pub fn is_routine(&self, command: &Command) -> bool {
-        // The leader wakes those who wait for a named lease or a message.
-        if let Command::Named(batch) = command {
-            return !self.deleting && !batch.makes_an_event();
-        }
-        let Command::Renew { node, renewal } = command else { return false };
-        let claim = self.lease_of(node.id).and_then(|(_, lease)| lease.claim);
-        claim.is_some_and(|it| (it.ttl, it.unfenced, it.retained) == (renewal.ttl, renewal.unfenced, renewal.retains))
-    }
-
-    pub(super) fn slot_mut(&mut self, slot: Slot) -> Result<&mut SlotState, Rejection> {
-        self.slots.get_mut(usize::from(slot.0)).ok_or(Rejection::Impossible)
-    }
-
     pub(super) fn grant(
         &mut self,
         entry: EntryId,
@@ -283,6 +205,84 @@ impl PolicyState {
             self.given_up(at, slot, &lease, exit.as_ref());
         }
         Ok(())
+    }
+
+    pub fn last_token(&self) -> Token {
+        self.last_token
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = (Slot, &SlotState)> {
+        (0..).map(Slot).zip(&self.slots)
+    }
+
+    /// Whether a copy should run in the slot.
+    pub fn wants(&self, slot: Slot) -> bool {
+        let replicas = self.config.as_ref().map_or(0, |config| config.settings.replica_count());
+        usize::from(slot.0) < replicas && !self.stopped && !self.deleting
+    }
+
+    pub fn wanted_slots(&self) -> impl Iterator<Item = (Slot, &SlotState)> {
+        self.slots().filter(|(slot, _)| self.wants(*slot))
+    }
+
+    pub fn leases(&self) -> impl Iterator<Item = (Slot, &Lease)> {
+        self.slots().filter_map(|(slot, state)| Some((slot, state.lease.as_ref()?)))
+    }
+
+    pub fn lease_of(&self, node: NodeId) -> Option<(Slot, &Lease)> {
+        self.leases().find(|(_, lease)| lease.node.id == node)
+    }
+
+    pub fn strays(&self) -> impl Iterator<Item = (Slot, &Lease)> {
+        self.strays.values().map(|(slot, lease)| (*slot, lease))
+    }
+
+    pub fn may_run_on(&self, node: NodeId) -> bool {
+        self.lease_of(node).is_some() || self.strays.contains_key(&node)
+    }
+
+    /// The nodes whose copies no deadline is known to stop. A strict policy is truly so once there are none.
+    pub fn unfenced(&self) -> impl Iterator<Item = &NodeRef> {
+        let unfenced = self.leases().filter(|(_, lease)| lease.is_unfenced() && !lease.is_retained());
+        unfenced.chain(self.strays()).map(|(_, lease)| &lease.node)
+    }
+
+    /// True only if the holding is certainly over. A replica that lags may not know of the token yet.
+    pub fn has_ended(&self, token: Token) -> bool {
+        token <= self.last_token && self.leases().all(|(_, lease)| lease.token != token)
+    }
+
+    /// Why the holder of `token` should stop its copy now, with all its grace.
+    pub fn planned_stop(&self, slot: Slot, token: Token) -> Option<EndReason> {
+        match self.operations.moving() {
+            _ if self.deleting => Some(EndReason::LeaseClosed),
+            // A replica that lags may know neither the token nor that its slot is wanted again.
+            _ if token > self.last_token => None,
+            _ if self.stopped => Some(EndReason::Stop),
+            _ if !self.wants(slot) => Some(EndReason::ScaledDown),
+            planned => planned.filter(|planned| planned.token == token).map(|planned| planned.reason),
+        }
+    }
+
+    /// Elections must fit inside the shortest lease, so a raised ttl slows Raft only once the holders use it.
+    pub fn raft_timing(&self) -> Option<Timing> {
+        let held = self.leases().filter_map(|(_, lease)| Some(Timing::new(lease.claim?.ttl)));
+        Some(held.fold(self.config.as_ref()?.timing(), Timing::min))
+    }
+
+    /// True if this renewal changes nothing but the slot's timer, so that nobody needs waking for it.
+    pub fn is_routine(&self, command: &Command) -> bool {
+        // The leader wakes those who wait for a named lease or a message.
+        if let Command::Named(batch) = command {
+            return !self.deleting && !batch.makes_an_event();
+        }
+        let Command::Renew { node, renewal } = command else { return false };
+        let claim = self.lease_of(node.id).and_then(|(_, lease)| lease.claim);
+        claim.is_some_and(|it| (it.ttl, it.unfenced, it.retained) == (renewal.ttl, renewal.unfenced, renewal.retains))
+    }
+
+    pub(super) fn slot_mut(&mut self, slot: Slot) -> Result<&mut SlotState, Rejection> {
+        self.slots.get_mut(usize::from(slot.0)).ok_or(Rejection::Impossible)
     }
 }
 
