@@ -66,6 +66,7 @@ pub fn archive(world: &mut World, old: Sighting) -> Result<(), Violation> {
     require(archive.starts_with(&lines), "the archive differs from the events")
 }
 
+/// Not quite the controller's: that gives a member a moment to get the last entry, and this lets it lack that one.
 async fn caught_up(agent: &Agent, policy: &str, status: RaftStatus) -> BTreeSet<String> {
     let mut members = BTreeSet::new();
     for member in survey::having(&status, status.applied_index.map(|index| index.saturating_sub(1))) {
