@@ -11,7 +11,7 @@ AS_ROOT := --config 'target."cfg(unix)".runner = ["$(CURDIR)/scripts/run-as-root
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 DIST := $(CARGO) build --locked --workspace --profile dist --bin tenure --bin tenure-watchdog
 
-.PHONY: build dist portable package image install demo test test-upgrade lint bench scale soak simulate mutants deps test-deps
+.PHONY: build dist portable package image install demo test test-upgrade lint bench scale chaos soak simulate mutants deps test-deps
 
 build: deps
 	$(CARGO) build --locked --workspace
@@ -70,6 +70,10 @@ bench: test-deps
 scale: test-deps
 	$(DIST) --bin scale
 	scripts/run-as-root $(TARGET)/dist/scale $(ARGS)
+
+chaos: test-deps
+	$(DIST) --bin chaos
+	scripts/run-as-root $(TARGET)/dist/chaos $(ARGS)
 
 simulate: deps
 	$(CARGO) build --locked --workspace --release --bin simulate

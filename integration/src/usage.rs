@@ -27,7 +27,8 @@ fn cpu_time(process: &Process) -> Duration {
     Duration::from_nanos(threads.filter_map(|thread| Some(thread.schedstat().ok()?.sum_exec_runtime)).sum())
 }
 
-fn resident(process: &Process) -> f64 {
+/// In MiB.
+pub fn resident(process: &Process) -> f64 {
     process.status().ok().and_then(|status| status.vmrss).expect("the process runs") as f64 / 1024.0
 }
 

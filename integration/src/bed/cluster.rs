@@ -1,6 +1,5 @@
 //! The steps with which most scenarios begin.
 
-use std::fs;
 use std::time::Duration;
 
 use rustix::process::Signal;
@@ -95,8 +94,7 @@ impl Bed {
 
     /// Makes the workload on `host` fail its health checks, or pass them again.
     pub fn set_sick(&self, host: &Host, is_sick: bool) {
-        let file = self.shared_dir().join(format!("sick-{}", host.name()));
-        if is_sick { fs::write(file, "") } else { fs::remove_file(file) }.expect("the shared directory is writable");
+        self.trail.set_sick(host.name(), is_sick);
     }
 
     #[track_caller]
@@ -130,9 +128,13 @@ impl Bed {
 impl Host {
     /// Power returns, and the agent and any dockerd start as they would at boot.
     pub fn boot(&self) {
+        self.boot_with(LiveRestore::Off);
+    }
+
+    pub fn boot_with(&self, live_restore: LiveRestore) {
         self.power_on();
         if self.dir().join("docker").exists() {
-            self.dockerd().start(LiveRestore::Off);
+            self.dockerd().start(live_restore);
         }
         self.launch_agent_again();
     }

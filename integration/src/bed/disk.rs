@@ -11,7 +11,6 @@ use std::process::{self, Command, Stdio};
 use super::host::Host;
 use super::process::{Outcome, Running, require};
 
-const MEBIBYTES: u64 = 32;
 const LOOP_DEVICES: u32 = 7;
 const BALLAST: &str = "ballast";
 
@@ -19,14 +18,19 @@ pub struct Disk<'host> {
     host: &'host Host,
     /// Held open, so that no fault can reach another filesystem through a path that has changed its meaning.
     root: File,
+    mebibytes: u64,
 }
 
 impl Host {
     /// A small ext4 on a loop device. A host can have one.
     pub fn mount_disk(&self, at: &Path) -> Disk<'_> {
+        self.mount_disk_of(32, at)
+    }
+
+    pub fn mount_disk_of(&self, mebibytes: u64, at: &Path) -> Disk<'_> {
         ["mkfs.ext4", "fsfreeze"].into_iter().for_each(require);
         fs::create_dir_all(at).expect("the mount point is made");
-        let (image, size) = ("/run/disk.img", format!("{MEBIBYTES}M"));
+        let (image, size) = ("/run/disk.img", format!("{mebibytes}M"));
         Outcome::of(self.command("mkfs.ext4").args(["-q", "-m0", "-Enodiscard", image, &size])).succeeds();
         Outcome::of(self.command("mount").args(["-o", "loop", image]).arg(at)).succeeds();
 
@@ -34,7 +38,7 @@ impl Host {
         let device = root.metadata().expect("the disk is there").dev();
         let beneath = fs::metadata(at).expect("the mount point is there").dev();
         assert!(rustix::fs::major(device) == LOOP_DEVICES && device != beneath, "this is not the disk just mounted");
-        Disk { host: self, root }
+        Disk { host: self, root, mebibytes }
     }
 }
 
@@ -59,7 +63,7 @@ impl Disk<'_> {
     pub fn fill(&self) {
         self.host.note("its disk fills up");
         let ballast = File::options().create(true).append(true).open(self.path().join(BALLAST));
-        let written = io::copy(&mut io::repeat(0).take(MEBIBYTES << 20), &mut ballast.expect("the ballast opens"));
+        let written = io::copy(&mut io::repeat(0).take(self.mebibytes << 20), &mut ballast.expect("the ballast opens"));
         assert_eq!(written.map_err(|cause| cause.kind()), Err(ErrorKind::StorageFull));
     }
 

@@ -21,12 +21,11 @@ mod sandbox;
 mod stand_ins;
 mod start_trap;
 mod switch;
+mod trail;
 mod wait;
 mod workload;
 
-use std::cell::RefCell;
-use std::fs::{self, File};
-use std::io;
+use std::fs;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -50,9 +49,10 @@ pub use self::process::{Outcome, Running, built_program};
 use self::sandbox::Sandbox;
 pub use self::start_trap::StartTrap;
 use self::switch::{Port, Switch};
+pub use self::trail::Trail;
 pub use self::wait::{now, wait_for, wait_until};
 pub use self::workload::{IMAGE, POLICY, PolicyFile, WORKLOAD};
-use crate::judge::{Judge, Run, Verdict};
+use crate::judge::{Run, Verdict};
 
 const LOG_LINES_SHOWN: usize = 40;
 
@@ -60,9 +60,7 @@ pub struct Bed {
     hosts: Vec<Host>,
     switch: Rc<Switch>,
     sandbox: Rc<Sandbox>,
-    shared_dir: PathBuf,
-    trail: File,
-    judge: RefCell<Judge>,
+    trail: Trail,
 }
 
 impl Bed {
@@ -73,11 +71,8 @@ impl Bed {
         let new_host = |(name, port): (&&str, u8)| Host::new(name, Port(port), switch.clone(), sandbox.clone());
         let hosts: Vec<Host> = names.iter().zip(1..).map(new_host).collect();
 
-        let shared_dir = sandbox.dir.join("shared");
-        fs::create_dir(&shared_dir).expect("the shared directory is made");
-        let trail = File::create_new(shared_dir.join(workload::TRAIL)).expect("the trail is made");
-
-        let bed = Self { hosts, switch, sandbox, shared_dir, trail, judge: RefCell::default() };
+        let trail = Trail::in_new_dir(sandbox.dir.join("shared"));
+        let bed = Self { hosts, switch, sandbox, trail };
         bed.publish_names(bed.hosts.iter().map(|host| (host, host.ip())));
         bed.hosts.iter().for_each(Host::power_on);
         bed
@@ -116,20 +111,20 @@ impl Bed {
 
     /// Every host and every copy sees this directory.
     pub fn shared_dir(&self) -> &Path {
-        &self.shared_dir
+        self.trail.dir()
     }
 
     /// The file that copies write and the judge reads.
     pub fn trail(&self) -> PathBuf {
-        self.shared_dir.join(workload::TRAIL)
+        self.trail.path()
     }
 
     pub fn container_policy(&self) -> PolicyFile {
-        PolicyFile::new(&self.shared_dir, RuntimeKind::Docker)
+        self.trail.policy(RuntimeKind::Docker)
     }
 
     pub fn process_policy(&self) -> PolicyFile {
-        PolicyFile::new(&self.shared_dir, RuntimeKind::Process)
+        self.trail.policy(RuntimeKind::Process)
     }
 
     pub fn isolate(&self, host: &Host) {
@@ -155,13 +150,7 @@ impl Bed {
 
     /// On all that the copies have written so far.
     pub fn verdict(&self) -> Verdict {
-        self.read_trail().expect("the trail is readable")
-    }
-
-    fn read_trail(&self) -> anyhow::Result<Verdict> {
-        let mut judge = self.judge.borrow_mut();
-        judge.read(&io::read_to_string(&self.trail)?)?;
-        Ok(judge.verdict())
+        self.trail.verdict()
     }
 
     /// Waits for the run with this place in the order of starts, counted from 0.
@@ -211,7 +200,7 @@ impl Drop for Bed {
             let lines: Vec<&str> = text.lines().collect();
             eprintln!("--- {}\n{}", log.display(), lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..].join("\n"));
         }
-        let runs = self.read_trail().map_or_else(|cause| cause.to_string(), |verdict| verdict.to_string());
+        let runs = self.trail.read().map_or_else(|cause| cause.to_string(), |verdict| verdict.to_string());
         eprintln!("--- {}\n{runs}--- the evidence is kept in {}", self.trail().display(), self.sandbox.dir.display());
     }
 }

@@ -182,7 +182,7 @@ impl Host {
 
     /// `None` while the command fails, as it may in an election.
     #[track_caller]
-    pub(super) fn ask<T: DeserializeOwned>(&self, question: &[&str]) -> Option<T> {
+    pub fn ask<T: DeserializeOwned>(&self, question: &[&str]) -> Option<T> {
         self.tenure(&[question, &["--json"]].concat()).stdout_if_ok().map(|json| parse(&json))
     }
 

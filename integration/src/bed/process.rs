@@ -87,7 +87,7 @@ impl Running {
         }
     }
 
-    pub(super) fn has_ended(&mut self) -> bool {
+    pub fn has_ended(&mut self) -> bool {
         self.0.try_wait().expect("a child can be waited for").is_some()
     }
 
