@@ -52,7 +52,7 @@ use tenure_lease::{
     Deadline, Exclusion, GroupId, Incarnation, Moment, NodeId, NodeRef, PolicyState, Pulse, Standing, Timing,
 };
 use tenure_raft_store::Store;
-use tokio::sync::{SetOnce, watch};
+use tokio::sync::{SetOnce, broadcast, watch};
 use tokio_util::task::TaskTracker;
 
 use crate::catalog::Catalog;
@@ -234,6 +234,11 @@ impl Agent {
         self.node.presence.silence(node)
     }
 
+    /// Yields the time that this host's clock is found to have lost.
+    pub fn freezes(&self) -> broadcast::Receiver<Duration> {
+        self.node.presence.freezes()
+    }
+
     fn watchdog_is_lost(&self) -> bool {
         self.pulse.lock().is_lost(self.guard.watchdog_silence(), self.node.clock.now())
     }
@@ -266,7 +271,8 @@ impl Agent {
     }
 
     fn standing(&self, node: NodeId, timing: Timing) -> Standing {
-        let run = self.vitals(node, timing).ok_or(Exclusion::Offline)?.standing()?;
-        if self.roll.lock().draining.contains(&node) { Err(Exclusion::Draining) } else { Ok(run) }
+        let vitals = self.vitals(node, timing).ok_or(Exclusion::Offline)?;
+        // It goes before the other reasons, for it alone moves a holder.
+        if self.roll.lock().draining.contains(&node) { Err(Exclusion::Draining) } else { vitals.standing() }
     }
 }

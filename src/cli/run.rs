@@ -25,7 +25,8 @@ use crate::runtime::{Ending, Wrapper};
 /// `EX_TEMPFAIL`.
 const HELD: u8 = 75;
 const LOST: u8 = 124;
-const PASSED_ON: [Signal; 6] = [Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2];
+const PASSED_ON: [Signal; 7] =
+    [Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT, Signal::ALARM, Signal::USR1, Signal::USR2];
 /// The `si_code` of a signal that no process sent.
 const FROM_THE_KERNEL: i32 = 0x80;
 /// On top of the 2 s after which it counts as slow.

@@ -247,6 +247,7 @@ async fn serve(dir: &Arc<DataDir>, path: &Path, options: &AgentOptions, threads:
         error = links.lineage.keep_saved(|node| agent.is_removed(node)) => Err(error).context("cannot write the store"),
         error = agent.run() => Err(error).context("cannot read the store"),
         never = serving => never,
+        never = host.runs.tell_of_freezes(agent.freezes()) => never,
         ended = threads.local_api.spawn(api.serve_local(socket)) => ended.map_err(std::io::Error::from).flatten().context("the API stopped"),
         () = stopped => Ok(()),
     };

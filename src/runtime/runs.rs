@@ -13,8 +13,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tenure_lease::{GroupId, Moment, NodeId, PlacementId, Token};
 use tenure_watchdog::rules::Verdict;
-use tenure_watchdog::{Placement, at, now, unless_missing};
-use tokio::sync::Semaphore;
+use tenure_watchdog::{Placement, at, now, replace, unless_missing};
+use tokio::sync::{Semaphore, broadcast};
 
 use super::Guard;
 use super::guard::HostGuard;
@@ -25,6 +25,8 @@ const FIRST_RUN: u64 = 1 << 62;
 const MOST_RUNS: usize = 1000;
 /// The wrapper has this file locked for as long as it lives.
 const LOCK: &str = "wrapper.lock";
+/// All the time that this host's clock has lost since the placement was made, in nanoseconds.
+const FROZEN: &str = "frozen";
 const LOCKED_WITHIN: Duration = Duration::from_secs(5);
 /// Well within the shortest lease, so that a new deadline is seen before it comes.
 const LOOK_EVERY: Duration = Duration::from_millis(200);
@@ -44,6 +46,17 @@ pub(super) fn lock(placement: &Placement) -> io::Result<Option<File>> {
     }
 }
 
+pub(super) fn frozen_for(placement: &Placement) -> io::Result<Duration> {
+    let path = placement.file(FROZEN);
+    let nanos = unless_missing(std::fs::read_to_string(&path))?.map_or(Ok(0), |text| text.parse());
+    nanos.map(Duration::from_nanos).map_err(|error| at(path)(io::Error::other(error)))
+}
+
+fn add_freeze(placement: &Placement, lost: Duration) -> io::Result<()> {
+    let total = (frozen_for(placement)? + lost).as_nanos().to_string();
+    replace(&placement.file(FROZEN), &placement.file(FROZEN).with_extension("new"), total.as_bytes(), 0o600)
+}
+
 #[derive(Clone)]
 pub struct Runs {
     guard: Weak<HostGuard>,
@@ -61,6 +74,18 @@ impl Runs {
             tokio::spawn(oversee(runs.guard.clone(), id, runs.room.clone().try_acquire_owned()));
         }
         runs
+    }
+
+    /// Only the agent hears the peers whose clocks show that this host was paused.
+    pub async fn tell_of_freezes(&self, mut freezes: broadcast::Receiver<Duration>) -> ! {
+        loop {
+            let (Ok(lost), Some(guard)) = (freezes.recv().await, self.guard.upgrade()) else { continue };
+            for id in guard.all_placements().into_iter().filter(|id| is_run(*id)) {
+                if let Err(error) = unless_missing(add_freeze(&guard.run_dir.placement(id), lost)) {
+                    tracing::error!(placement = %id, %error, "cannot tell `tenure run` that this host was paused");
+                }
+            }
+        }
     }
 
     /// Returns the run directory, and a placement in it whose gate is closed. `Err` says why there is none.

@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tenure_client::Guard as Lease;
 use tenure_client::types::RunPlace;
 use tenure_lease::audit::EndReason;
-use tenure_lease::{PlacementId, Pulse, Slot, Token};
+use tenure_lease::{PlacementId, Pulse, Slot, Timing, Token};
 use tenure_watchdog::{Gate, RunDir, now};
 use tokio::process::{Child, Command};
 use tokio::sync::mpsc;
@@ -22,7 +22,7 @@ use tokio::time::{sleep, timeout};
 use super::guard::HostGuard;
 use super::{Armed, Guard, GuardError, Neighbours, runs};
 
-/// Tokio's timer does not count suspend, and a lost watchdog announces nothing.
+/// Tokio's timer does not count suspend, and neither a lost watchdog nor a pause is announced.
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 /// The agent removes the placement once this is gone.
@@ -71,6 +71,8 @@ impl Wrapper {
     ) -> anyhow::Result<Ending> {
         lease.renew_after_loss();
         let running = async {
+            // A pause before the lease was granted does not shorten it.
+            let frozen = self.frozen_for()?;
             ensure!(self.lock.metadata()?.nlink() > 0, "the gate was removed while the agent was away; try again");
             let deadline = lease.standings().borrow().deadline.context("the lease has no deadline")?;
             let armed = self.guard.arm(self.id, Armed { slot: Slot::default(), token: lease.token(), deadline });
@@ -79,7 +81,7 @@ impl Wrapper {
                 return Ok(Ending::Exited(ExitStatus::from_raw(signal.as_raw())));
             }
             let child = self.start(lease.token(), words, env).context("cannot start the command")?;
-            self.supervise(lease, child, signals).await
+            self.supervise(lease, child, frozen, signals).await
         };
         let ending = running.await;
         let mut ended = std::pin::pin!(self.guard.end(self.id, lease.token()));
@@ -88,6 +90,10 @@ impl Wrapper {
             ended.await;
         }
         ending
+    }
+
+    fn frozen_for(&self) -> std::io::Result<Duration> {
+        runs::frozen_for(&self.guard.run_dir.placement(self.id))
     }
 
     fn start(&self, token: Token, words: &[OsString], env: Vec<(&str, String)>) -> std::io::Result<Child> {
@@ -103,11 +109,17 @@ impl Wrapper {
         &self,
         lease: &Lease,
         mut child: Child,
+        mut frozen: Duration,
         signals: &mut mpsc::UnboundedReceiver<Signal>,
     ) -> anyhow::Result<Ending> {
         let (mut standings, mut pulse) = (lease.standings(), Pulse::default());
+        let look_every = LOOK_EVERY.min(Timing::from(Duration::from_millis(lease.grant().ttl_ms)).retry_every());
         let mut exit = None;
         loop {
+            if let Some(lost) = self.frozen_for()?.checked_sub(frozen).filter(|lost| !lost.is_zero()) {
+                frozen += lost;
+                lease.was_frozen_for(lost);
+            }
             if pulse.is_lost(self.guard.watchdog_silence(), now()) {
                 lease.abandon(EndReason::WatchdogLost);
             }
@@ -142,7 +154,7 @@ impl Wrapper {
                         _ = kill_process(pid, signal);
                     }
                 }
-                () = sleep(wake_at.since(now()).min(LOOK_EVERY)) => {}
+                () = sleep(wake_at.since(now()).min(look_every)) => {}
             }
         }
     }

@@ -9,9 +9,9 @@ use futures::stream::FuturesUnordered;
 use rustix::time::{ClockId, clock_gettime};
 use tenure_lease::audit::EndReason;
 use tenure_lease::{Deadline, Holding, Moment, Revision, Slot, Stamp, Timing, Token};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::Attempt;
 use crate::Error;
@@ -49,6 +49,7 @@ struct Shared {
     holding: Mutex<Holding>,
     standing: watch::Sender<Standing>,
     renews_after_loss: AtomicBool,
+    thawed: Notify,
 }
 
 impl Guard {
@@ -63,7 +64,7 @@ impl Guard {
         }
         let standing = watch::Sender::new(Standing { deadline: holding.deadline(), ended: None });
         let (holding, renews_after_loss) = (Mutex::new(holding), AtomicBool::new(false));
-        let shared = Arc::new(Shared { attempt, timing, holding, standing, renews_after_loss });
+        let shared = Arc::new(Shared { attempt, timing, holding, standing, renews_after_loss, thawed: Notify::new() });
         let guard = Self { renewing: tokio::spawn(shared.clone().renew(grant.token)), shared, grant };
 
         let mut standings = guard.standings();
@@ -109,6 +110,13 @@ impl Guard {
     /// Ends the holding for a reason of the owner's, as if it had been lost.
     pub fn abandon(&self, reason: EndReason) {
         self.shared.update(|holding, now| holding.end(reason, now));
+    }
+
+    /// For an owner that has learned that this host's clock stood still for `lost`, as in a paused VM. If that used the
+    /// lease up, it is lost unless a renewal comes back within a tenth of the ttl.
+    pub fn was_frozen_for(&self, lost: Duration) {
+        self.shared.update(|holding, now| holding.frozen(lost, now));
+        self.shared.thawed.notify_one();
     }
 
     /// Lets the next waiter in at once. If it fails, the lease runs out by itself.
@@ -163,7 +171,8 @@ impl Shared {
             }
             // Tokio's timer does not count suspend.
             let pause = wake_at.since(now()).min(Timing::DEFAULT.renew_every());
-            match tokio::select! { biased; Some(reply) = replies.next() => reply, () = sleep(pause) => continue } {
+            let woken = timeout(pause, self.thawed.notified());
+            match tokio::select! { biased; Some(reply) = replies.next() => reply, _ = woken => continue } {
                 (stamp, node, Ok(Ok(_))) => {
                     leases.favourite.store(node, Ordering::Relaxed);
                     self.update(|holding, now| holding.accepted(stamp, now));

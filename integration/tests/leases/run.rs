@@ -129,3 +129,25 @@ fn a_host_whose_watchdog_is_silent_uses_no_window_up() {
     on_a.fails_saying(&["watchdog is silent"]);
     assert_eq!(on_b.succeeds(), "ran\n");
 }
+
+/// The hosts share their clocks, so the test writes down what the agent would on hearing a peer after a pause.
+#[test]
+fn after_a_pause_of_its_vm_a_command_runs_on_only_if_it_can_renew_at_once() {
+    let bed = Bed::lease_cluster(&["a", "b", "c"], "20s");
+    let [a, _, _] = bed.hosts();
+    let mut wrapper = bed.contend(a, &STUBBORN);
+    let run = bed.await_run(0);
+    let has_lost_in_all = |minutes: u64| {
+        let script = r#"cd /run/tenure/placements/* && printf %s "$0" >draft && mv draft frozen"#;
+        let nanos = Duration::from_mins(minutes).as_nanos().to_string();
+        Outcome::of(a.command("sh").args(["-c", script, &nanos])).succeeds();
+    };
+
+    has_lost_in_all(1);
+    bed.assert_runs_on_for(&run, TTL);
+    bed.isolate(a);
+    has_lost_in_all(2);
+
+    assert_eq!(wrapper.wait_patiently().unwrap().code(), LOST);
+    assert!(std::fs::read_to_string(a.dir().join("run.log")).unwrap().contains("host_frozen"));
+}

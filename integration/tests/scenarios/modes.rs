@@ -156,3 +156,16 @@ fn an_outdated_candidate_changes_no_mode_and_an_outdated_relay_does_only_with_a_
     );
     bed.assert_never_two();
 }
+
+#[test]
+fn an_outdated_holder_can_be_drained() {
+    let bed = Bed::process_cluster(&["a", "b", "c"], &[]);
+    let [a, b, c] = bed.hosts();
+    let old = bed.deploy(&policy(&bed));
+    restart_with(a, &[PROCESSES, OUTDATED]);
+
+    c.tenure(&["node", "drain", "a"]).succeeds();
+
+    expect::successor(&bed, &old, b);
+    assert_eq!(expect::reasons(c), [EndReason::Drain]);
+}
