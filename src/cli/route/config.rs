@@ -83,6 +83,8 @@ listen {policy}
     option httpchk GET /v1/policies/{policy}/holder
     default-server check port {holder_port} inter 250ms fall 2 rise 1 weight 100
     default-server agent-check agent-port {agent_check_port} agent-inter 250ms agent-send "{policy}\n"
+    # So that HAProxy starts although a dead host's name no longer resolves.
+    default-server init-addr libc,none
 {servers}"#
         )
     }
