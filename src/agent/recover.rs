@@ -12,7 +12,8 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use tenure_client::types::{Recovered, RecoveredPolicy, RecoveryRequest};
-use tenure_lease::settings::Invalid;
+use tenure_lease::named::DEFAULT_POLICY;
+use tenure_lease::settings::{Invalid, Settings};
 use tenure_lease::voters::majority;
 use tenure_lease::{Command, GroupId, NodeId, NodeRef, Seed, Span, Token, recovery};
 use tokio::time::{sleep, timeout};
@@ -223,7 +224,9 @@ impl Agent {
         actor: &str,
     ) -> Result<(), AdminError> {
         let Casualty { group: former, summary: RecoveredPolicy { name, .. }, seed, .. } = casualty;
-        let seed = match seed {
+        // Made again only after the wait, it would not know that its `--once-per` windows may have been used.
+        let blank = || Box::new(Seed::blank(Settings::named(DEFAULT_POLICY)));
+        let seed = match seed.or_else(|| (name == DEFAULT_POLICY).then(blank)) {
             Some(seed) if !seed.deleting => seed,
             gone => {
                 let events = gone.map(|seed| seed.events).unwrap_or_default();
@@ -258,6 +261,10 @@ impl Agent {
                 self.catalog.state.until(|it| it.embargo().is_none_or(|it| it.token_floor != attempt).then_some(()));
             let waited = async {
                 sleep(wait).await;
+                // Only a policy that exists now takes the `--once-per` windows that have begun for used.
+                if let Err(error) = Box::pin(self.provide_default()).await {
+                    tracing::warn!(%error, "cannot make the policy {DEFAULT_POLICY}, so a window may be used again");
+                }
                 loop {
                     instance.propose(catalog::Command::Reopen { attempt }.into()).await;
                     sleep(instance.timing.retry_every()).await;

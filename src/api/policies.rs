@@ -9,13 +9,14 @@ use tenure_client::types::{
     Applied, DeletedPolicies, EventPage, EventRequest, ListRequest, LogPage, Policy, PolicyList, TokenCheck, entity_tag,
 };
 use tenure_lease::Token;
+use tenure_lease::named::DEFAULT_POLICY;
 use tenure_lease::settings::{Invalid, Settings};
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use super::extract::{Actor, Body, Named, Params, checked_limit};
 use super::{Failure, Freshness, Reply, Routes, State};
-use crate::agent::{LogRequest, Precondition};
+use crate::agent::{AdminError, LogRequest, Precondition};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -48,7 +49,13 @@ async fn list_policies(api: State, Params(request): Params<ListRequest>) -> Repl
     responses((status = 200, body = Policy, headers(("ETag" = String, description = "For `If-Match`")))),
 )]
 async fn get_policy(api: State, Named(name): Named, Params(read): Params<Freshness>) -> Tagged<Policy> {
-    let policy = api.agent.status(&name, read.stale).await?;
+    let policy = match api.agent.status(&name, read.stale).await {
+        Err(AdminError::NotFound(_)) if name == DEFAULT_POLICY && !read.stale => {
+            api.agent.provide_default().await?;
+            api.agent.status(&name, false).await?
+        }
+        status => status?,
+    };
     tagged(Some(policy.entity_tag()), policy)
 }
 

@@ -20,6 +20,7 @@ pub fn await_tidy(host: &Host) {
 fn the_command_gets_what_the_wrapper_got_and_the_wrapper_ends_as_it_does() {
     let bed = Bed::process_cluster(&["a"], &[]);
     let [a] = bed.hosts();
+    assert!(a.tenure(&["status", "default"]).succeeds().contains("default"), "every cluster has it");
     let script = r#"cd "$1"; echo in | OWN="a b" "$0" run job -- sh -c 'cat; echo "$OWN|$1|$PWD|$TENURE_TOKEN"; echo err >&2; exit 7' sh '$x; --y'"#;
     let outcome = Outcome::of(a.command("sh").args(["-c", script]).arg(built_program("tenure")).arg(a.dir()));
     let said = format!("in\na b|$x; --y|{}|1\n", a.dir().display());

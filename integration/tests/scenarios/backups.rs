@@ -190,6 +190,8 @@ fn a_backup_is_restored_twice_and_tokens_rise_each_time() {
         a.start_agent_again();
         last = expect::successor(&bed, &last, a);
     }
+    // The backup knew of no named lease, and the job may have run since it was taken.
+    assert_eq!(a.tenure(&["run", "report", "--once-per=366d", "--", "echo", "ran"]).succeeds(), "");
     assert!(a.tenure(&["backup", "-"]).succeeds().contains("hunter2"));
     a.tenure(&["status", "--server", &address, "--token", token.trim()]).succeeds();
 

@@ -30,6 +30,14 @@ pub struct Seed {
     pub unguarded: Vec<(Slot, Lease)>,
 }
 
+impl Seed {
+    /// Of a policy with no candidates and no past.
+    pub fn blank(settings: Settings) -> Self {
+        let (candidates, stopped, deleting, last_token, holders, events, modes, unguarded) = Default::default();
+        Self { settings, candidates, stopped, deleting, last_token, holders, events, modes, unguarded }
+    }
+}
+
 impl PolicyState {
     /// No lease of any kind may be granted.
     pub fn is_embargoed(&self) -> bool {

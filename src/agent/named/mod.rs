@@ -58,7 +58,7 @@ impl Agent {
     }
 
     /// The policy `default` is made when it is first used. One that somebody has applied is left as it is.
-    async fn provide_default(&self) -> Result<(), AdminError> {
+    pub async fn provide_default(&self) -> Result<(), AdminError> {
         // A stale read will do to see that it exists, and needs no quorum of the catalog.
         if self.status(DEFAULT_POLICY, true).await.is_err() {
             let actor = format!("node {}", self.me());
@@ -71,11 +71,13 @@ impl Agent {
         Ok(())
     }
 
+    async fn provide_if_default(&self, name: &str) -> Result<(), AdminError> {
+        if self.lacks_default(name) { Box::pin(self.provide_default()).await } else { Ok(()) }
+    }
+
     async fn perform(&self, name: &str, op: Op) -> Result<Done, AdminError> {
         op.check()?;
-        if self.lacks_default(name) {
-            Box::pin(self.provide_default()).await?;
-        }
+        self.provide_if_default(name).await?;
         match self.ask_policy(name, Question::Errand(Errand::Do(op)), WRITE_PATIENCE).await? {
             Answer::Errand(reply) => Ok(reply?),
             _ => Err(unexpected(Done::Noted)),
@@ -190,8 +192,8 @@ impl Agent {
         stale: bool,
         pick: fn(Sight) -> Option<T>,
     ) -> Result<T, AdminError> {
-        if !stale && self.lacks_default(name) {
-            self.provide_default().await?;
+        if !stale {
+            self.provide_if_default(name).await?;
         }
         pick(self.query(name, Query::Named(look), stale, pick!(Named)).await?).ok_or_else(|| unexpected(Done::Noted))
     }
