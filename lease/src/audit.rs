@@ -144,12 +144,14 @@ pub enum EndReason {
     BackendFailover,
     /// An operator said that the holder's host is off.
     NodeDown,
+    /// dockerd did not answer when asked to start the copy. That says nothing of the workload.
+    DaemonBusy,
 }
 
 impl EndReason {
     pub fn is_planned(self) -> bool {
         let is_fence = matches!(self, Self::LeaseExpired | Self::Superseded | Self::HostFrozen | Self::WatchdogLost);
-        !is_fence && !matches!(self, Self::Unhealthy | Self::BackendFailover | Self::NodeDown)
+        !is_fence && !matches!(self, Self::Unhealthy | Self::DaemonBusy | Self::BackendFailover | Self::NodeDown)
     }
 }
 

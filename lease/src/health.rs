@@ -16,8 +16,10 @@ pub enum Probe {
     Failed(String),
     /// Failed, while the image's own HEALTHCHECK still gives the copy time to start.
     Early(String),
-    /// It could not be run, as when dockerd hangs. That counts only against a copy that has never been ready.
+    /// It could not be run. That counts only against a copy that has never been ready.
     NotRun(String),
+    /// dockerd did not answer. That counts against no copy, and the time does not count toward the start period.
+    Delayed(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,6 +38,8 @@ pub struct Tracker {
     health: Health,
     probation: Duration,
     checked_since: Moment,
+    last_probe: Moment,
+    start_period_ends: Moment,
     first_pass: Option<Moment>,
     failures: u32,
     verdict: Verdict,
@@ -45,12 +49,15 @@ impl Tracker {
     /// A copy that was ready under an earlier run of the agent stays so through a start period.
     pub fn new(health: Health, probation: Duration, was_ready: bool, now: Moment) -> Self {
         let verdict = if was_ready { Verdict::Ready } else { Verdict::Starting };
-        Self { health, probation, checked_since: now, first_pass: None, failures: 0, verdict }
+        let (checked_since, last_probe, start_period_ends) = (now, now, now + health.start_period.0);
+        Self { health, probation, checked_since, last_probe, start_period_ends, first_pass: None, failures: 0, verdict }
     }
 
     pub fn observe(&mut self, probe: Probe, now: Moment) -> &Verdict {
+        let last_probe = std::mem::replace(&mut self.last_probe, now);
         match probe {
             _ if matches!(self.verdict, Verdict::Unhealthy(_)) => {}
+            Probe::Delayed(_) => self.start_period_ends = self.start_period_ends + now.since(last_probe),
             Probe::Passed(_) => {
                 let is_proven = now.since(*self.first_pass.get_or_insert(now)) >= self.probation;
                 (self.failures, self.verdict) = (0, if is_proven { Verdict::Proven } else { Verdict::Ready });
@@ -81,6 +88,6 @@ impl Tracker {
     }
 
     fn is_in_start_period(&self, now: Moment) -> bool {
-        self.first_pass.is_none() && now.since(self.checked_since) < self.health.start_period.0
+        self.first_pass.is_none() && now < self.start_period_ends
     }
 }

@@ -308,3 +308,11 @@ impl Holding {
         timing.deadline(now)
     }
 }
+
+impl Renewal {
+    /// It must not let the voters act sooner than the watchdog would, should that have refused the lower deadline.
+    pub fn is_covered_by(&self, watchdog_has: Option<Deadline>, reading: Moment) -> bool {
+        let latest = Timing::new(self.ttl).deadline(reading).kill_at;
+        self.unfenced || self.retains || watchdog_has.is_none_or(|has| has.kill_at <= latest)
+    }
+}

@@ -60,10 +60,8 @@ pub fn protected_for(slot: &SlotState, timing: Timing) -> Duration {
 }
 
 pub(crate) fn has_given_up(reason: EndReason) -> bool {
-    matches!(
-        reason,
-        EndReason::Unhealthy | EndReason::WatchdogLost | EndReason::HostShutdown | EndReason::BackendFailover
-    )
+    use EndReason::{BackendFailover, DaemonBusy, HostShutdown, Unhealthy, WatchdogLost};
+    matches!(reason, Unhealthy | DaemonBusy | WatchdogLost | HostShutdown | BackendFailover)
 }
 
 impl<'a> Situation<'a> {
@@ -148,7 +146,7 @@ impl<'a> Situation<'a> {
             line.retain(|node| node.id == id && !has_given_up(reason));
         }
         line.sort_by_key(|node| {
-            let is_heir = self.heir(slot) == Some(node.id);
+            let is_heir = self.heir(slot) == Some(node.id) && former != Some((node.id, EndReason::DaemonBusy));
             let is_last_resort = self.can_start(node.id) && !self.has_standby(node.id);
             (
                 passed_over.iter().rposition(|&id| id == node.id),
@@ -192,7 +190,7 @@ impl<'a> Situation<'a> {
         match former {
             Some((id, reason)) if id == node => (if has_given_up(reason) { 2 } else { 0 }, None),
             // Without this, two failing nodes would pass the slot back and forth and never try the third.
-            Some((_, EndReason::Unhealthy)) => (1, self.last_failure(node)),
+            Some((_, EndReason::Unhealthy | EndReason::DaemonBusy)) => (1, self.last_failure(node)),
             _ => (1, None),
         }
     }

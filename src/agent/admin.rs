@@ -23,6 +23,8 @@ pub(super) const WRITE_PATIENCE: Duration = Duration::from_secs(8);
 /// Enough for a voter that can still be reached to pass a question on to some that cannot.
 const PATIENCE_WITHOUT_MAJORITY: Duration = Duration::from_millis(300);
 pub(super) const READS_AT_ONCE: usize = 256;
+pub(super) const NO_SETTINGS: &str =
+    "it has no settings yet; if its first apply was cut short, apply it again or delete it";
 
 #[derive(Debug, thiserror::Error)]
 pub enum AdminError {
@@ -219,7 +221,7 @@ impl Agent {
 }
 
 fn with_settings(name: &str, status: Option<Box<Policy>>) -> Result<Policy, AdminError> {
-    let why = || format!("policy {name} has no settings yet: its first apply is under way, or was cut short");
+    let why = || format!("policy {name}: {NO_SETTINGS}");
     status.map(|status| *status).ok_or_else(|| AdminError::Conflict(why()))
 }
 

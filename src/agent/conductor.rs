@@ -1,13 +1,15 @@
 //! A leader's side of operations: committing what the planner decides, a few moves at a time.
 
+use std::pin::pin;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use tenure_lease::audit::EndReason;
 use tenure_lease::operation::{Move, Step, Task};
 use tenure_lease::planner::Stability;
 use tenure_lease::{Command, Lease, PolicyState};
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{Agent, PolicyGroup};
 use crate::catalog::Drainer;
@@ -69,20 +71,13 @@ impl Agent {
         is_still_planned: impl FnOnce() -> bool,
     ) {
         match command {
-            Command::Advance { id, step: Step::Move(planned), .. }
-                if let Some(queue) = self.turns.queue_for(planned) =>
-            {
-                let in_turn = async {
-                    let _turn = queue.acquire().await;
-                    // The successor may have died in the meantime.
-                    if is_still_planned() {
-                        self.decree(policy, instance, command.clone()).await;
-                        _ = timeout(LONGEST_TURN, policy.state.until(|it| has_moved(it, planned))).await;
-                    }
-                };
+            Command::Advance { id, step: Step::Move(planned), .. } => {
                 let is_over = |it: &PolicyState| it.operations().running().is_none_or(|it| it.id != *id);
-                let over = policy.state.until(|state| is_over(state).then_some(()));
-                tokio::select! { biased; () = over => {} () = in_turn => {} }
+                tokio::select! {
+                    biased;
+                    () = policy.state.until(|state| is_over(state).then_some(())) => {}
+                    () = self.move_in_turn(policy, instance, command, planned, is_still_planned) => {}
+                }
             }
             Command::Begin { id, task: task @ Task::Move(planned), .. } if planned.reason == EndReason::Drain => {
                 let by = self.read_catalog(|catalog| Some(catalog.nodes().get(&planned.from.id)?.drained_by.clone()));
@@ -91,6 +86,31 @@ impl Agent {
             }
             _ => self.decree(policy, instance, command.clone()).await,
         }
+    }
+
+    async fn move_in_turn(
+        &self,
+        policy: &PolicyGroup,
+        instance: &Instance,
+        command: &Command,
+        planned: &Move,
+        is_still_planned: impl FnOnce() -> bool,
+    ) {
+        let turn = OptionFuture::from(self.turns.queue_for(planned).map(Semaphore::acquire)).await;
+        let mut moving = pin!(async {
+            // The successor may have died in the meantime.
+            if self.is_still_prepared(planned.to.id, policy.id).await && is_still_planned() {
+                self.decree(policy, instance, command.clone()).await;
+            }
+        });
+        if let Some(_turn) = turn {
+            let ends = Instant::now() + LONGEST_TURN;
+            if timeout_at(ends, &mut moving).await.is_ok() {
+                _ = timeout_at(ends, policy.state.until(|it| has_moved(it, planned))).await;
+                return;
+            }
+        }
+        moving.await;
     }
 }
 

@@ -4,18 +4,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tenure_lease::audit::EndReason;
-use tenure_lease::{Condition, Config, Exit, Failure, Fitness, Restarts, Revision};
+use tenure_lease::{Condition, Config, Exit, Failure, Fitness, Restarts, Revision, Timing};
+use tokio::time::{sleep, timeout};
 
-use super::Stop;
 use super::placement::Placement;
+use super::question::Query;
+use super::route::Reach;
 use super::tenure::Tenure;
-use crate::runtime::{CopySpec, GuardError};
+use super::{Answer, Question, Stop};
+use crate::runtime::{CopySpec, GuardError, RuntimeError};
 
+/// It is `Unavailable` if the runtime is to blame, and not the workload.
 enum Start {
     Running,
-    Failed(String),
+    Failed(RuntimeError),
     /// Not worth another try here. Ending the token makes sure that it never completes.
-    Hung(String),
+    Hung(RuntimeError),
 }
 
 impl Tenure<'_> {
@@ -39,7 +43,7 @@ impl Tenure<'_> {
         // The lease is still renewed, so the copy has all of its grace.
         let grace = policy.state.read(|state| Some(state.config()?.settings.stop_grace.0));
         agent.guard.terminate(*id);
-        if tokio::time::timeout(grace.unwrap_or_default(), agent.guard.vacated(*id)).await.is_err() {
+        if timeout(grace.unwrap_or_default(), agent.guard.vacated(*id)).await.is_err() {
             self.kill_now(reason);
         }
         reason
@@ -52,6 +56,24 @@ impl Tenure<'_> {
             biased;
             _ = stopping.wait_for(|stop| *stop == Some(Stop::HostShutdown)) => EndReason::HostShutdown,
             reason = policy.state.until(|state| state.planned_stop(self.slot, self.token)) => reason,
+            reason = self.planned_stop_unseen() => reason,
+        }
+    }
+
+    /// A holder with a stalled disk, or no link to the leader, renews by way of other voters and gets no entries.
+    async fn planned_stop_unseen(&self) -> EndReason {
+        let Placement { agent, policy, .. } = self.placement;
+        let last_entry = || policy.state.read(|state| Some(state.slots().nth(self.slot.0.into())?.1.changed));
+        loop {
+            let (before, pause) = (last_entry(), self.placement.timing().min(Timing::DEFAULT).ttl() / 2);
+            sleep(self.placement.timing().renew_every() + pause).await;
+            if last_entry() == before && agent.is_finalized() {
+                let question = Question::Fresh(Query::PlannedStop(self.slot, self.token));
+                let asking = Box::pin(agent.try_ask(policy.id, &question, Reach::LastWay));
+                if let Ok(Some(Answer::PlannedStop(Some(reason)))) = timeout(pause, asking).await {
+                    return reason;
+                }
+            }
         }
     }
 
@@ -87,43 +109,66 @@ impl Tenure<'_> {
             } else {
                 self.start(&copy, restarts.start_within()).await
             };
+            let reason = match start {
+                Start::Failed(RuntimeError::Unavailable(_)) | Start::Hung(RuntimeError::Unavailable(_))
+                    if agent.is_finalized() =>
+                {
+                    EndReason::DaemonBusy
+                }
+                _ => EndReason::Unhealthy,
+            };
             let (exit, is_hopeless) = match start {
                 Start::Running => match self.watch(&config, &copy, restarts).await {
                     Ok(exit) => (exit, false),
                     Err(why) => (Exit { code: None, output: format!("it is unhealthy: {why}") }, true),
                 },
-                Start::Failed(output) => (Exit { code: None, output }, false),
-                Start::Hung(output) => (Exit { code: None, output }, true),
+                Start::Failed(error) => (Exit { code: None, output: error.to_string() }, false),
+                Start::Hung(error) => (Exit { code: None, output: error.to_string() }, true),
             };
             // The watchdog's own SIGTERM is no failure of the workload.
             if agent.guard.armed(*id).is_none() {
                 return EndReason::LeaseExpired;
             }
             self.note_failure(&copy, config.version, exit);
-            let Some(pause) = restarts.failed(is_hopeless) else { return EndReason::Unhealthy };
-            tokio::time::sleep(pause).await;
+            let Some(pause) = restarts.failed(is_hopeless) else { return reason };
+            sleep(pause).await;
             // Somebody may have removed the container. If this fails, the start says why.
-            _ = tokio::time::timeout(restarts.start_within(), agent.prepare(&copy)).await;
+            _ = timeout(restarts.start_within(), agent.prepare(&copy)).await;
         }
     }
 
     async fn start(&self, copy: &CopySpec, within: Duration) -> Start {
         let Placement { agent, id, .. } = self.placement;
-        let starting = async { agent.runtime(copy)?.start(copy, self.slot, self.token).await };
-        match tokio::time::timeout(within, starting).await {
-            Ok(Ok(())) => {
+        let runtime = match agent.runtime(copy) {
+            Ok(runtime) => runtime,
+            Err(error) => return Start::Failed(error),
+        };
+        // A hung start looks the same whether dockerd hangs or, say, the workload's volume does.
+        let overdue = async {
+            let asking = async {
+                sleep(within / 2).await;
+                timeout(within / 2, runtime.answers()).await
+            };
+            let (answers, ()) = tokio::join!(asking, sleep(within));
+            let why = format!("{} did not start the copy within {within:?}", copy.workload.runtime());
+            if answers == Ok(true) { RuntimeError::Refused(why) } else { RuntimeError::Unavailable(why) }
+        };
+        let started = tokio::select! {
+            biased;
+            started = runtime.start(copy, self.slot, self.token) => started,
+            error = overdue => return Start::Hung(error),
+        };
+        match started {
+            Ok(()) => {
                 tracing::info!(policy = copy.policy, token = %self.token, "the copy has started");
                 Start::Running
             }
             // What is in the gate may be the container runtime, stuck halfway, and not the workload.
-            Ok(Err(error)) if agent.guard.is_occupied(*id) => {
-                match tokio::time::timeout(within, agent.guard.vacated(*id)).await {
-                    Ok(()) => Start::Failed(error.to_string()),
-                    Err(_) => Start::Hung(error.to_string()),
-                }
-            }
-            Ok(Err(error)) => Start::Failed(error.to_string()),
-            Err(_) => Start::Hung(format!("{} did not start the copy within {within:?}", copy.workload.runtime())),
+            Err(error) if agent.guard.is_occupied(*id) => match timeout(within, agent.guard.vacated(*id)).await {
+                Ok(()) => Start::Failed(error),
+                Err(_) => Start::Hung(error),
+            },
+            Err(error) => Start::Failed(error),
         }
     }
 

@@ -65,7 +65,9 @@ impl Tenure<'_> {
                 Probe::Failed(why) | Probe::Early(why) => {
                     _ = condition.complaint.get_or_insert(format!("its health check fails: {why}"))
                 }
-                Probe::NotRun(why) => _ = condition.complaint.get_or_insert(format!("it cannot be checked: {why}")),
+                Probe::NotRun(why) | Probe::Delayed(why) => {
+                    _ = condition.complaint.get_or_insert(format!("it cannot be checked: {why}"))
+                }
             });
             match tracker.observe(probe, agent.node.clock.now()) {
                 Verdict::Starting => {}

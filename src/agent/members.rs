@@ -73,6 +73,8 @@ impl Agent {
             // A policy without a quorum matters only if the node has a part in it.
             obstacles.extend(match self.status(&unread.name, true).await {
                 Ok(policy) => policy_needs(&policy, name),
+                // Without settings, it has only its founders.
+                Err(AdminError::Conflict(_)) if !self.has_founded(&node, &unread.name) => None,
                 Err(_) => Some(format!("policy {} may need it, and cannot be read ({})", unread.name, unread.detail)),
             });
             if obstacles.len() >= OBSTACLES_SHOWN {
@@ -87,6 +89,12 @@ impl Agent {
             return Err(AdminError::Conflict(format!("node {name} cannot remove itself; ask another node")));
         }
         self.record(catalog::Command::Remove { node: node.id, removals_seen }).await
+    }
+
+    fn has_founded(&self, node: &NodeRef, policy: &str) -> bool {
+        self.read_catalog(|catalog| {
+            catalog.groups_by_name().get(policy).is_some_and(|id| catalog.policies()[id].first_voters.contains(node))
+        })
     }
 
     fn catalog_needs(&self, node: &NodeRef) -> Option<String> {

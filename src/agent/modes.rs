@@ -6,10 +6,11 @@ use futures::{StreamExt, stream};
 use tenure_client::types::NodeDown;
 use tenure_lease::mode::Request;
 use tenure_lease::planner::{Fleet, Participant, Role};
+use tenure_lease::succession::Situation;
 use tenure_lease::{Command, Config, NodeRef, Slot};
 use tokio::time::timeout;
 
-use super::admin::{READS_AT_ONCE, WRITE_PATIENCE};
+use super::admin::{NO_SETTINGS, READS_AT_ONCE, WRITE_PATIENCE};
 use super::members::{OBSTACLES_SHOWN, find};
 use super::question::{Query, pick};
 use super::{AdminError, Agent, PolicyGroup, Question};
@@ -74,14 +75,16 @@ impl Agent {
         policy: &PolicyGroup,
         voters: &[NodeRef],
         (request, actor, note): Asked,
-    ) -> Option<Result<Option<Command>, String>> {
-        self.consider(policy, |situation| {
+    ) -> Result<Option<Command>, String> {
+        let vet = |situation: Situation| {
             let age = |slot: Slot| {
                 let changed = situation.state.slots().find(|(other, _)| *other == slot).map(|(_, it)| it.changed);
                 changed.map_or(Duration::ZERO, |entry| self.now().since(policy.state.arrival(entry)))
             };
             situation.vet_mode(&request, &self.fleet(situation.config, voters), age, actor, note)
-        })
+        };
+        let waits_for_nobody = || matches!(request, Request::Down(_)).then_some(None).ok_or(NO_SETTINGS.to_owned());
+        self.consider(policy, vet).unwrap_or_else(waits_for_nobody)
     }
 
     async fn entry_for(&self, name: &str, asked: &Asked) -> Result<Option<Command>, AdminError> {
@@ -107,7 +110,9 @@ impl Agent {
         let asked = (request, actor.to_owned(), note);
         for _ in 0..MOST_ROUNDS {
             let Some(command) = self.entry_for(name, &asked).await? else { return Ok(()) };
-            if self.submit(name, command).await? {
+            // An entry can be sent twice, and the refusal of the second come first.
+            let may_have_worked = matches!(asked.0, Request::FailOver { from: None, .. });
+            if self.submit(name, command).await? || may_have_worked {
                 return Ok(());
             }
         }

@@ -10,6 +10,7 @@ use tenure_lease::audit::EndReason;
 use tenure_lease::{Command, Condition, Config, Deadline, Holding, PlacementId, Release, Restarts, Timing, Token};
 use tokio::sync::watch;
 
+use super::standby::Repairs;
 use super::tenure::Tenure;
 use super::{Agent, Door, PolicyGroup};
 use crate::runtime::{Armed, CopySpec};
@@ -20,12 +21,13 @@ pub(super) struct Placement<'a> {
     pub id: PlacementId,
     pub condition: watch::Sender<Condition>,
     pub door: Arc<Door>,
+    pub repairs: Arc<Repairs>,
 }
 
 impl<'a> Placement<'a> {
-    pub fn new(agent: &'a Agent, policy: &'a PolicyGroup) -> Self {
+    pub fn new(agent: &'a Agent, policy: &'a PolicyGroup, repairs: Arc<Repairs>) -> Self {
         let id = PlacementId { group: policy.id, node: agent.me().id };
-        Self { agent, policy, id, condition: watch::Sender::default(), door: agent.door(policy.id) }
+        Self { agent, policy, id, condition: watch::Sender::default(), door: agent.door(policy.id), repairs }
     }
 
     pub async fn run(&self) -> ! {

@@ -5,7 +5,7 @@ use tenure_client::types::{
     Applied, EventPage, EventRequest, Explanation, Operation, Policy, RaftLog, RaftLogRequest, RaftState, RaftStatus,
     TokenCheck,
 };
-use tenure_lease::audit::CursorTooOld;
+use tenure_lease::audit::{CursorTooOld, EndReason};
 use tenure_lease::operation::{Request, Task};
 use tenure_lease::settings::Settings;
 use tenure_lease::{NodeId, NodeRef, Seed, Slot, Token};
@@ -51,6 +51,7 @@ pub enum Query {
     Seed,
     /// The entry that a request about the mode calls for.
     VetMode(super::modes::Asked),
+    PlannedStop(Slot, Token),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -79,6 +80,7 @@ pub enum Answer {
     Seed((Option<Box<Seed>>, bool)),
     /// `None` if the request has been met.
     VetMode(Result<Option<Box<tenure_lease::Command>>, String>),
+    PlannedStop(Option<EndReason>),
 }
 
 /// A function that takes one kind of answer out of its variant.

@@ -9,6 +9,7 @@ use tenure_lease::{GroupId, NodeId, PlacementId, Timing, Token};
 use tokio::task::JoinSet;
 
 use super::placement::Placement;
+use super::standby::Repairs;
 use super::{Agent, PolicyGroup};
 use crate::group::Group;
 
@@ -16,6 +17,7 @@ pub(super) const REPAIR_EVERY: Duration = Duration::from_secs(15);
 
 pub(super) struct Running {
     group: Arc<PolicyGroup>,
+    repairs: Arc<Repairs>,
     tasks: JoinSet<()>,
 }
 
@@ -38,6 +40,25 @@ impl Agent {
         self.policies.lock().get(&id).map(|running| running.group.clone())
     }
 
+    pub(super) fn repairs(&self, id: GroupId) -> Option<Arc<Repairs>> {
+        self.policies.lock().get(&id).map(|running| running.repairs.clone())
+    }
+
+    /// While this node was cut off, so was its dockerd from the registry.
+    async fn repair_on_reconnecting(&self) -> ! {
+        let presence = &self.node.presence;
+        let (mut changes, is_connected) = (presence.changes(), || !presence.peers(true).is_empty());
+        // Starting is a repair in itself.
+        presence.until(is_connected).await;
+        loop {
+            while is_connected() {
+                _ = changes.changed().await;
+            }
+            presence.until(is_connected).await;
+            self.policies.lock().values().for_each(|running| running.repairs.wanted.notify_one());
+        }
+    }
+
     /// Starts this node's replica of a policy, unless the policy is gone.
     ///
     /// A replica stays until its policy is deleted, even if this node leaves the group. Wiped and added again,
@@ -58,13 +79,14 @@ impl Agent {
 
         // Two tasks, so that neither is polled whenever the other wakes.
         let mut tasks = JoinSet::new();
-        let (agent, policy) = (self.clone(), group.clone());
-        tasks.spawn(async move { Placement::new(&agent, &policy).run().await });
+        let repairs = Arc::<Repairs>::default();
+        let (agent, policy, its_repairs) = (self.clone(), group.clone(), repairs.clone());
+        tasks.spawn(async move { Placement::new(&agent, &policy, its_repairs).run().await });
         let (agent, policy) = (self.clone(), group.clone());
         tasks.spawn(
             async move { policy.run(&founders, |instance| Box::pin(agent.lead_policy(&policy, instance))).await },
         );
-        policies.insert(id, Running { group: group.clone(), tasks });
+        policies.insert(id, Running { group: group.clone(), repairs, tasks });
         Some(group)
     }
 
@@ -93,7 +115,12 @@ impl Agent {
                 changes.next().await;
             }
         };
-        tokio::select! { biased; never = starting => never, never = self.clear_away() => never }
+        tokio::select! {
+            biased;
+            never = starting => never,
+            never = self.clear_away() => never,
+            never = self.repair_on_reconnecting() => never,
+        }
     }
 
     fn start_what_is_new(self: &Arc<Self>) {
@@ -123,7 +150,7 @@ impl Agent {
             self.detours.lock().retain(|&id, _| !is_dropped(id));
             self.traffic.doors.lock().retain(|&id, _| !is_dropped(id));
             let dropped: Vec<_> = self.policies.lock().extract_if(.., |&id, _| is_dropped(id)).collect();
-            for (id, Running { group, mut tasks }) in dropped {
+            for (id, Running { group, mut tasks, .. }) in dropped {
                 tasks.shutdown().await;
                 if let Err(error) = group.stop().await {
                     tracing::warn!(group = %id, %error, "a deleted policy's group did not stop cleanly");

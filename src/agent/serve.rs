@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use tenure_client::types::EventRequest;
+use tenure_lease::succession::Situation;
 use tenure_lease::{GroupId, NodeId, Stamp};
 use tenure_migrations::Format;
 
+use super::admin::NO_SETTINGS;
 use super::events::page;
 use super::question::Query;
 use super::route::{LONGEST_QUESTION, Reach};
@@ -85,6 +87,7 @@ impl Agent {
             Request::Checkup => Some(Reply::Checkup(Box::new(Box::pin(self.checkup()).await))),
             Request::Salvage(request) => Some(Reply::Salvaged(Box::pin(self.salvage(from, request)).await)),
             Request::Output(group, request) => Some(Reply::Output(Box::pin(self.own_output(group, request)).await)),
+            Request::Repair(group) => Box::pin(self.repair_now(group)).await.map(Reply::Repaired),
             _ => None,
         }
     }
@@ -142,9 +145,10 @@ impl Agent {
                 let preview = |state: &_| self.preview(state, &instance.voters(), &settings, &candidates);
                 Answer::Preview(self.policy(group)?.state.read(|state| preview(state)))
             }
-            Query::Vet(request) => Answer::Vet(self.consider(&*self.policy(group)?, |situation| {
-                Ok((situation.state.operations().next_id(), situation.vet(&request)?))
-            })?),
+            Query::Vet(request) => {
+                let vet = |it: Situation| Ok((it.state.operations().next_id(), it.vet(&request)?));
+                Answer::Vet(self.consider(&*self.policy(group)?, vet).unwrap_or_else(|| Err(NO_SETTINGS.into())))
+            }
             Query::Operation(id) => Answer::Operation(self.consider(&*self.policy(group)?, |situation| {
                 Some(super::view::operation(situation, situation.state.operations().get(id)?))
             })?),
@@ -168,8 +172,11 @@ impl Agent {
             Query::Verify => Answer::Verify(Box::new(instance.tape(&self.policy(group)?.state, stale).verify().await)),
             Query::Explain => Answer::Explain(self.explanation(&*self.policy(group)?, instance, stale).map(Box::new)),
             Query::VetMode(asked) => {
-                let vetted = self.vet_mode(&*self.policy(group)?, &instance.voters(), asked)?;
+                let vetted = self.vet_mode(&*self.policy(group)?, &instance.voters(), asked);
                 Answer::VetMode(vetted.map(|command| command.map(Box::new)))
+            }
+            Query::PlannedStop(slot, token) => {
+                Answer::PlannedStop(self.policy(group)?.state.read(|state| state.planned_stop(slot, token)))
             }
             Query::Seed => Answer::Seed((self.policy(group)?.state.read(|state| state.seed()).map(Box::new), stale)),
         })

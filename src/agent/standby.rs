@@ -4,14 +4,24 @@ use std::time::Duration;
 
 use tenure_lease::settings::RuntimeKind;
 use tenure_lease::succession::Duty;
-use tenure_lease::{PlacementId, Preparation, Revision, Secrets};
+use tenure_lease::{GroupId, NodeId, PlacementId, Preparation, Revision, Secrets};
+use tokio::sync::{Notify, watch};
 
 use super::placement::Placement;
 use super::roster::REPAIR_EVERY;
+use super::route::LONGEST_QUESTION;
 use super::{Agent, Stop};
+use crate::peer::{Reply, Request};
 use crate::runtime::{CopySpec, Runtime, RuntimeError};
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
+
+/// Lets others have one policy's standby repaired now, and hear whether that worked.
+#[derive(Default)]
+pub(super) struct Repairs {
+    pub wanted: Notify,
+    outcomes: watch::Sender<bool>,
+}
 
 impl Placement<'_> {
     /// The workload as the settings have it now, and its version.
@@ -46,7 +56,10 @@ impl Placement<'_> {
                         }
                         _ => {}
                     }
-                    std::future::pending::<()>().await;
+                    loop {
+                        self.repairs.wanted.notified().await;
+                        self.repairs.outcomes.send_replace(matches!(duty, Some((Duty::Wait, _))));
+                    }
                 };
                 tokio::select! { biased; () = duty_changed => {} () = work => {} }
             }
@@ -84,11 +97,13 @@ impl Placement<'_> {
                 condition.preparation = preparation;
                 condition.failure.take_if(|failure| failure.version != version);
             });
+            self.repairs.outcomes.send_replace(is_prepared);
             if is_prepared && !is_tidy && !self.runs_another_version(version) {
                 // The policy may have gone from a container to a process, or back.
                 is_tidy = self.agent.remove_prepared(self.id, Some(copy.workload.runtime())).await.is_ok();
             }
-            tokio::time::sleep(if is_prepared { REPAIR_EVERY } else { pause }).await;
+            _ = tokio::time::timeout(if is_prepared { REPAIR_EVERY } else { pause }, self.repairs.wanted.notified())
+                .await;
             pause = if is_prepared { FIRST_RETRY } else { (pause * 2).min(REPAIR_EVERY) };
         }
     }
@@ -108,6 +123,26 @@ impl Placement<'_> {
 }
 
 impl Agent {
+    /// The log has what the node's last repair found, and its dockerd may have hung since, or lost the image.
+    pub(super) async fn is_still_prepared(&self, node: NodeId, group: GroupId) -> bool {
+        let asking = async {
+            if node == self.me().id {
+                return self.repair_now(group).await == Some(true);
+            }
+            // The previous release cannot be asked.
+            !self.is_finalized()
+                || matches!(self.node.peers.call(node, Request::Repair(group)).await, Ok(Reply::Repaired(true)))
+        };
+        tokio::time::timeout(LONGEST_QUESTION, asking).await == Ok(true)
+    }
+
+    pub(super) async fn repair_now(&self, group: GroupId) -> Option<bool> {
+        let repairs = self.repairs(group)?;
+        let mut outcomes = repairs.outcomes.subscribe();
+        repairs.wanted.notify_one();
+        outcomes.changed().await.ok().map(|()| *outcomes.borrow())
+    }
+
     pub fn runtime(&self, copy: &CopySpec) -> Result<&dyn Runtime, RuntimeError> {
         let kind = copy.workload.runtime();
         let missing = || RuntimeError::Refused(format!("this node's agent was not started with `--runtime {kind}`"));

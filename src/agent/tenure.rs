@@ -11,7 +11,8 @@ use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tenure_lease::audit::{EndReason, TakeoverSource};
 use tenure_lease::{
-    Command, Deadline, Effort, Holding, Moment, Rejection, Release, Restarts, Revision, Slot, Timing, Token,
+    Command, Deadline, Effort, Holding, Leeway, Moment, Outcome, Rejection, Release, Renewal, Restarts, Revision, Slot,
+    Timing, Token,
 };
 use tokio::sync::watch;
 
@@ -32,6 +33,14 @@ pub(super) struct Tenure<'a> {
     watchdog_has: Mutex<Option<Deadline>>,
     /// The group has said that the token is not current, so there is nothing left to renew.
     is_superseded: AtomicBool,
+}
+
+#[derive(Clone, Copy)]
+struct Due {
+    renewal: Renewal,
+    reach: Reach,
+    /// Of the clock, before it was sent.
+    reading: Moment,
 }
 
 impl<'a> Tenure<'a> {
@@ -69,6 +78,116 @@ impl<'a> Tenure<'a> {
                 released.await;
             }
         }
+    }
+
+    async fn renew(&self, mut ready_for_exit: impl FnMut()) -> ! {
+        let Placement { agent, policy, id, .. } = self.placement;
+        let mut replies = FuturesUnordered::new();
+        let mut freezes = agent.node.presence.freezes();
+        let mut changes = policy.state.changes();
+        let mut stopping = agent.stopping.subscribe();
+        let mut restart_deadline: Option<Deadline> = None;
+        // What this replica may still show, and the group has said is over.
+        let mut withdrawn = Leeway::default();
+        loop {
+            let (timing, stop) = (self.placement.timing(), *stopping.borrow_and_update());
+            if policy.state.read(|state| state.has_ended(self.token)) {
+                self.superseded();
+            }
+            let (leeway, is_reserved) = policy.state.read(|state| {
+                (Leeway::given_by(state), state.reservations().any(|(_, lease)| lease.token == self.token))
+            });
+            let (due, wake_at) = self.update(|holding, now| {
+                holding.retime(timing, now);
+                // A replica that does not show the reservation is too old to go by.
+                let can_return = || is_reserved && stop.is_none() && agent.guard.watchdog_is_prompt();
+                leeway.pass_to(holding, withdrawn, can_return);
+                if !holding.is_retained() && agent.watchdog_is_lost() {
+                    holding.end(EndReason::WatchdogLost, now);
+                }
+                if let (Some(Stop::Restart(grace)), None, None) = (stop, restart_deadline, holding.ended()) {
+                    // With no copy running there is nothing to keep, and a longer lease would only prolong the outage.
+                    let grace = if agent.guard.is_occupied(*id) { grace } else { timing.ttl() };
+                    restart_deadline = Some(holding.extend_for_restart(grace, now));
+                }
+                (self.due_renewal(holding, now), holding.wake_at())
+            });
+            let watchdog_has = *self.watchdog_has.lock();
+            let assured = watchdog_has.zip(self.holding.borrow().earned()).map(|(has, earned)| has.earliest(earned));
+            if restart_deadline.zip(assured).is_some_and(|(wanted, assured)| assured.term_at >= wanted.term_at) {
+                ready_for_exit();
+            }
+            if let Some(due) = due
+                && due.renewal.is_covered_by(watchdog_has, due.reading)
+                && !self.is_superseded.load(Ordering::Relaxed)
+            {
+                replies.push(async move { (due, leeway, self.send(due).await) });
+            }
+            // Long leases must not make a lost watchdog slow to notice, nor a suspend.
+            let wake_at = wake_at.min(agent.now() + Timing::DEFAULT.renew_every());
+            tokio::select! {
+                biased;
+                Ok(lost) = freezes.recv() => self.update(|holding, now| holding.frozen(lost, now)),
+                Some((sent, sent_under, outcome)) = replies.next() => match outcome {
+                    Some(Ok(_)) => self.accepted(sent),
+                    Some(Err(Rejection::NotHolder(_))) => self.superseded(),
+                    Some(Err(rejection)) => withdrawn.include(sent_under, rejection),
+                    None => {}
+                },
+                () = changes.next() => {}
+                _ = stopping.changed() => {}
+                () = agent.node.clock.sleep_until(wake_at) => {}
+            }
+        }
+    }
+
+    fn due_renewal(&self, holding: &mut Holding, now: Moment) -> Option<Due> {
+        let node = &self.placement.agent.node;
+        let mut reach = Reach::LastWay;
+        if holding.is_retrying() && now >= holding.renewal_due() {
+            if node.may(Effort::Renewal) { reach = Reach::Voters } else { holding.waive_retry() }
+        }
+        (now >= holding.renewal_due()).then(|| Due {
+            renewal: holding.renew(now, node.peers.stamp()),
+            reach,
+            reading: now,
+        })
+    }
+
+    async fn send(&self, Due { renewal, reach, .. }: Due) -> Option<Outcome> {
+        let Placement { agent, policy, .. } = self.placement;
+        let question = Question::Propose(agent.proposal(Command::Renew { node: agent.me().clone(), renewal }));
+        agent.try_ask(policy.id, &question, reach).await?.into_policy_outcome()
+    }
+
+    fn accepted(&self, sent: Due) {
+        let agent = self.placement.agent;
+        self.measure_headroom();
+        agent.meter.renewal_seconds.observe(agent.now().since(sent.reading).as_secs_f64());
+        self.update(|holding, now| holding.accepted(sent.renewal.stamp, now));
+    }
+
+    /// Changes the holding, and passes its deadline to the watchdog before anybody can rely on it.
+    fn update<T>(&self, change: impl FnOnce(&mut Holding, Moment) -> T) -> T {
+        let Placement { agent, id, .. } = self.placement;
+        let mut result = None;
+        self.holding.send_if_modified(|holding| {
+            let (now, was_confirmed) = (agent.node.clock.now(), holding.is_confirmed());
+            holding.check(now);
+            result = Some(change(holding, now));
+            let mut watchdog_has = self.watchdog_has.lock();
+            if let Some(deadline) = holding.deadline().filter(|new| watchdog_has.is_some_and(|old| old != *new)) {
+                match agent.guard.set_deadline(*id, self.token, deadline) {
+                    Ok(()) => *watchdog_has = Some(deadline),
+                    Err(GuardError::Ended(_)) => holding.end(EndReason::LeaseExpired, now),
+                    Err(error) => tracing::error!(placement = %id, %error, "the watchdog keeps its earlier deadline"),
+                }
+            }
+            self.pass.follow(holding);
+            // Nobody waits for a routine renewal.
+            !(was_confirmed && holding.is_confirmed())
+        });
+        result.expect("send_if_modified calls its closure")
     }
 
     /// Returns only when the copy is gone and can never start again under this token.
@@ -143,120 +262,6 @@ impl<'a> Tenure<'a> {
         tracing::debug!(token = %self.token, "the claim is committed");
         *self.watchdog_has.lock() = Some(deadline);
         self.placement.agent.guard.arm(self.placement.id, Armed { slot: self.slot, token: self.token, deadline }).await
-    }
-
-    /// Changes the holding, and passes its deadline to the watchdog before anybody can rely on it.
-    fn update<T>(&self, change: impl FnOnce(&mut Holding, Moment) -> T) -> T {
-        let Placement { agent, id, .. } = self.placement;
-        let mut result = None;
-        self.holding.send_if_modified(|holding| {
-            let (now, was_confirmed) = (agent.node.clock.now(), holding.is_confirmed());
-            holding.check(now);
-            result = Some(change(holding, now));
-            let mut watchdog_has = self.watchdog_has.lock();
-            if let Some(deadline) = holding.deadline().filter(|new| watchdog_has.is_some_and(|old| old != *new)) {
-                match agent.guard.set_deadline(*id, self.token, deadline) {
-                    Ok(()) => *watchdog_has = Some(deadline),
-                    Err(GuardError::Ended(_)) => holding.end(EndReason::LeaseExpired, now),
-                    Err(error) => tracing::error!(placement = %id, %error, "the watchdog keeps its earlier deadline"),
-                }
-            }
-            self.pass.follow(holding);
-            // Nobody waits for a routine renewal.
-            !(was_confirmed && holding.is_confirmed())
-        });
-        result.expect("send_if_modified calls its closure")
-    }
-
-    async fn renew(&self, mut ready_for_exit: impl FnMut()) -> ! {
-        let Placement { agent, policy, id, .. } = self.placement;
-        let mut replies = FuturesUnordered::new();
-        let mut freezes = agent.node.presence.freezes();
-        let mut changes = policy.state.changes();
-        let mut stopping = agent.stopping.subscribe();
-        let mut restart_deadline: Option<Deadline> = None;
-        // Settings that this replica still has, and that the group has said are strict by now.
-        let mut outdated = None;
-        // Likewise a mode that retains copies, by its turn.
-        let mut outdated_turn = None;
-        loop {
-            let timing = self.placement.timing();
-            if policy.state.read(|state| state.has_ended(self.token)) {
-                self.superseded();
-            }
-            let stop = *stopping.borrow_and_update();
-            let available =
-                policy.state.read(|state| state.config().filter(|it| !it.is_strict()).map(|config| config.revision));
-            let (retaining_turn, is_reserved) = policy.state.read(|state| {
-                let is_reserved = state.reservations().any(|(_, lease)| lease.token == self.token);
-                (state.modes().mode.retains().then_some(state.modes().turn), is_reserved)
-            });
-            let (renewal, wake_at) = self.update(|holding, now| {
-                holding.retime(timing, now);
-                holding.set_strict(available <= outdated);
-                // A replica that does not show the reservation is too old to go by.
-                let can_return = || is_reserved && stop.is_none() && agent.guard.watchdog_is_prompt();
-                holding.set_retaining(retaining_turn > outdated_turn || holding.is_retained() && !can_return());
-                if !holding.is_retained() && agent.watchdog_is_lost() {
-                    holding.end(EndReason::WatchdogLost, now);
-                }
-                if let (Some(Stop::Restart(grace)), None, None) = (stop, restart_deadline, holding.ended()) {
-                    // With no copy running there is nothing to keep, and a longer lease would only prolong the outage.
-                    let grace = if agent.guard.is_occupied(*id) { grace } else { timing.ttl() };
-                    restart_deadline = Some(holding.extend_for_restart(grace, now));
-                }
-                let mut reach = Reach::LastWay;
-                if holding.is_retrying() && now >= holding.renewal_due() {
-                    if agent.node.may(Effort::Renewal) { reach = Reach::Voters } else { holding.waive_retry() }
-                }
-                let renewal =
-                    (now >= holding.renewal_due()).then(|| (holding.renew(now, agent.node.peers.stamp()), reach, now));
-                (renewal, holding.wake_at())
-            });
-            let watchdog_has = *self.watchdog_has.lock();
-            let assured = watchdog_has.zip(self.holding.borrow().earned()).map(|(has, earned)| has.earliest(earned));
-            if restart_deadline.zip(assured).is_some_and(|(wanted, assured)| assured.term_at >= wanted.term_at) {
-                ready_for_exit();
-            }
-            if let Some((renewal, reach, reading)) = renewal.filter(|_| !self.is_superseded.load(Ordering::Relaxed)) {
-                // A renewal must not let the voters act sooner than the watchdog would, should it have refused.
-                let latest = Timing::new(renewal.ttl).deadline(reading).kill_at;
-                if renewal.unfenced || renewal.retains || watchdog_has.is_none_or(|has| has.kill_at <= latest) {
-                    let question =
-                        Question::Propose(agent.proposal(Command::Renew { node: agent.me().clone(), renewal }));
-                    replies.push(async move {
-                        (
-                            renewal.stamp,
-                            reading,
-                            (available, retaining_turn),
-                            agent.try_ask(policy.id, &question, reach).await,
-                        )
-                    });
-                }
-            }
-            // Long leases must not make a lost watchdog slow to notice, nor a suspend.
-            let wake_at = wake_at.min(agent.node.clock.now() + Timing::DEFAULT.renew_every());
-            tokio::select! {
-                biased;
-                Ok(lost) = freezes.recv() => self.update(|holding, now| holding.frozen(lost, now)),
-                Some((stamp, sent_at, sent_under, answer)) = replies.next() => {
-                    match answer.and_then(super::Answer::into_policy_outcome) {
-                        Some(Ok(_)) => {
-                            self.measure_headroom();
-                            agent.meter.renewal_seconds.observe(agent.node.clock.now().since(sent_at).as_secs_f64());
-                            self.update(|holding, now| holding.accepted(stamp, now));
-                        }
-                        Some(Err(Rejection::NotHolder(_))) => self.superseded(),
-                        Some(Err(Rejection::Strict)) => outdated = outdated.max(sent_under.0),
-                        Some(Err(Rejection::Leased)) => outdated_turn = outdated_turn.max(sent_under.1),
-                        Some(Err(_)) | None => {}
-                    }
-                }
-                () = changes.next() => {}
-                _ = stopping.changed() => {}
-                () = agent.node.clock.sleep_until(wake_at) => {}
-            }
-        }
     }
 
     fn measure_headroom(&self) {

@@ -275,8 +275,7 @@ fn lease_warnings(situation: Situation) -> Vec<String> {
     let state = situation.state;
     let strays = state.strays().map(|(slot, stray)| {
         let (node, token) = (&stray.node, stray.token);
-        let cure = if stray.is_reserved() { "say so with `tenure node down`" } else { "remove that node" };
-        format!("{node} may still run a copy in slot {slot} with token {token}; if it is off for good, {cure}")
+        format!("{node} may still run a copy in slot {slot} with token {token}; if it is off, say so with `tenure node down`")
     });
     let stranded = state.leases().filter(|(slot, _)| state.wants(*slot)).filter_map(|(slot, lease)| {
         let (reason, why) = (situation.must_leave(&lease.node)?, situation.any_spare().err()?);

@@ -24,7 +24,10 @@ pub async fn run(client: &Client, name: &str) -> anyhow::Result<()> {
                 Some(policy) => match policy.lease.holders.iter().find_map(|holder| holder.holder_node_id.as_ref()) {
                     Some(holder) => format!("waiting for the copy on {holder} to stop, or its lease to run out"),
                     None if policy.stray_holders.is_empty() => "waiting for the catalog to free the name".to_owned(),
-                    None => format!("waiting to hear from {}, where a copy may run", policy.stray_holders.join(", ")),
+                    None => format!(
+                        "waiting to hear from {}, where a copy may run; `tenure node down` says that a host is off",
+                        policy.stray_holders.join(", ")
+                    ),
                 },
                 None => "waiting for a quorum".to_owned(),
             },

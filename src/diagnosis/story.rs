@@ -18,6 +18,7 @@ pub fn cause(Event { details, actor, .. }: &Event) -> String {
         EndReason::HostFrozen => format!("{from} was paused for longer than its lease"),
         EndReason::WatchdogLost => format!("the watchdog on {from} went silent, so {from} stopped its copy"),
         EndReason::Unhealthy => format!("the copy on {from} kept failing, or failed its health check"),
+        EndReason::DaemonBusy => format!("dockerd on {from} did not answer when asked to start the copy"),
         EndReason::LeaseClosed => format!("the lease of {from} was closed"),
         EndReason::Rollout => "a new version was rolled out, or the last good one put back".into(),
         EndReason::CandidateRemoved => format!("{from} was taken off the candidates"),

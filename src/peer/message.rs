@@ -41,6 +41,8 @@ pub enum Request {
     Changes(Option<Mark>),
     Checkup,
     Salvage(Salvage),
+    /// Prepare that policy's standby again, for a copy is about to be stopped in its favour.
+    Repair(GroupId),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -53,4 +55,5 @@ pub enum Reply {
     Salvaged(Result<Salvaged, String>),
     /// The node has no running replica of the group, or knows no leader.
     Cannot,
+    Repaired(bool),
 }

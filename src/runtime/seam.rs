@@ -127,6 +127,15 @@ pub enum RuntimeError {
     Refused(String),
 }
 
+impl From<RuntimeError> for Probe {
+    fn from(error: RuntimeError) -> Self {
+        match error {
+            RuntimeError::Unavailable(why) => Self::Delayed(why),
+            RuntimeError::Refused(why) => Self::NotRun(why),
+        }
+    }
+}
+
 /// Docker, or bare processes: the side that starts things. It is never trusted to stop them.
 ///
 /// Every call ends by a timeout of its own, and any may be dropped halfway.
@@ -139,6 +148,11 @@ pub trait Runtime: Send + Sync {
     /// Starts a prepared copy behind an open gate, or starts it again after it has exited. Returns when it has
     /// been started. Never yields a second copy, however often it is called.
     async fn start(&self, copy: &CopySpec, slot: Slot, token: Token) -> Result<(), RuntimeError>;
+
+    /// Whether the runtime's daemon, if it has one, is there and prompt.
+    async fn answers(&self) -> bool {
+        true
+    }
 
     /// Finds the container of this name, if it can become the copy. Changes nothing about it.
     async fn adoptee(&self, _copy: &CopySpec, _container: &str) -> Result<Adoptee, RuntimeError> {

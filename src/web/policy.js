@@ -14,6 +14,7 @@ const UNPLANNED = [
   "host_frozen",
   "watchdog_lost",
   "unhealthy",
+  "daemon_busy",
   "backend_failover",
   "node_down",
 ];

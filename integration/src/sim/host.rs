@@ -352,7 +352,7 @@ impl Runtime for Seams {
         match self.docker(|host| Some(host.gates.get(&copy.placement).and_then(|gate| gate.copy))).await {
             Ok(Some(Copy { image: Image::Sound(_), .. })) => Probe::Passed(Default::default()),
             Ok(_) => Probe::Failed("it is not ready".into()),
-            Err(error) => Probe::NotRun(error.to_string()),
+            Err(error) => error.into(),
         }
     }
 

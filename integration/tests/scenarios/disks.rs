@@ -116,3 +116,19 @@ fn a_copy_that_will_not_die_keeps_its_slot_and_the_status_says_so() {
     c.await_status("the warning is gone", |policy| policy.warnings.is_empty());
     bed.assert_never_two();
 }
+
+#[test]
+fn a_holder_whose_disk_is_stalled_can_be_told_to_hand_off() {
+    let bed = Bed::new(&["a", "b", "c"]);
+    let [a, b, c] = bed.hosts();
+    let disk = a.mount_disk(&a.data_dir());
+    bed.form_cluster(&[PROCESSES]);
+    let old = bed.deploy(&bed.process_policy().ttl(SHORT_TTL));
+    let _stall = disk.stall();
+    wait_until("another node leads", || c.leader().is_some_and(|leader| leader != "a"));
+
+    c.tenure(&["handoff", POLICY, "--to=b"]).succeeds();
+
+    expect::one_takeover(&bed, Action::LeaseHandoff, &old, &expect::successor(&bed, &old, b));
+    bed.assert_never_two();
+}

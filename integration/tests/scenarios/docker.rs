@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use tenure_integration::bed::{Bed, IMAGE, LiveRestore, Signal, wait_until};
+use tenure_client::types::OperationState;
+use tenure_integration::bed::{Bed, IMAGE, LiveRestore, POLICY, Signal, wait_until};
 use tenure_lease::Timing;
+use tenure_lease::audit::EndReason;
 
 use crate::expect::{self, A_LEASE_AND_MORE};
 
@@ -99,5 +101,36 @@ fn an_image_is_pulled_beforehand_so_a_takeover_needs_no_registry() {
     expect::successor(&bed, &old, b);
     let [outage] = bed.verdict().outages().try_into().unwrap();
     assert!(outage.length < 2 * Timing::DEFAULT.ttl(), "{outage:?}");
+    bed.assert_never_two();
+}
+
+#[test]
+fn a_handoff_to_a_node_whose_dockerd_has_only_just_gone_stops_nothing() {
+    let bed = Bed::cluster(&[]);
+    let [_, b, c] = bed.hosts();
+    let run = bed.deploy(&bed.container_policy());
+
+    b.dockerd().end_with(Signal::TERM);
+
+    c.tenure(&["handoff", POLICY, "--to=b"]).fails_saying(&["AVAILABILITY_DAEMON_BUSY"]);
+    bed.assert_runs_on_for(&run, Duration::from_millis(500));
+}
+
+#[test]
+fn a_start_that_hangs_in_dockerd_moves_a_rollout_on_and_does_not_fail_it() {
+    let bed = Bed::cluster(&[]);
+    let [a, b, c] = bed.hosts();
+    let policy = bed.container_policy().ttl(expect::SHORT_TTL);
+    let old = bed.deploy(&policy);
+    // The trap catches only new connections.
+    a.end_agent_with(Signal::TERM);
+    let _trap = a.dockerd().trap_next_start();
+    a.start_agent_again();
+
+    c.apply(&policy.env("VERSION", "2"));
+
+    expect::successor(&bed, &old, b);
+    assert_eq!(expect::operation(c, "rollout").state, OperationState::Succeeded);
+    assert_eq!(expect::reasons(c), [EndReason::Rollout, EndReason::DaemonBusy]);
     bed.assert_never_two();
 }

@@ -150,3 +150,25 @@ async fn a_node_cannot_speak_for_another_or_in_a_group_that_it_is_not_in() {
     bed.await_settled(&run);
     bed.assert_never_two();
 }
+
+#[tokio::test]
+async fn a_policy_whose_first_apply_was_cut_short_holds_only_its_founders_back() {
+    let bed = cluster(&["a", "b", "c", "d"]);
+    let [a, _, c, _] = bed.hosts();
+    c.end_agent_with(Signal::TERM);
+    let mut link = wire::link(&wire::tls(&identity(c)), c, a).await;
+    let first_voters = [(1, "a"), (2, "b")].map(|(id, name)| NodeRef { id: NodeId(id), name: name.into() }).into();
+    let record = catalog::PolicyRecord { name: "half".into(), first_voters, first_ttl: Timing::DEFAULT.ttl() };
+    let create = catalog::Command::CreatePolicy { record, drops_seen: 0 };
+    let create = || Request::Ask(GroupId::CATALOG, Question::Propose(create.clone().into()));
+    let created = async { while !matches!(call(&mut link, create()).await, Reply::Answer(_)) {} };
+    tokio::time::timeout(wire::PATIENCE, created).await.unwrap();
+    drop(link);
+
+    wait_until("it says what is wrong", || a.tenure(&["stop", "half"]).stderr.contains("it has no settings yet"));
+    a.tenure(&["node", "remove", "b"]).fails_saying(&["policy half", "apply it again or delete it"]);
+    wait_until("c is offline", || a.nodes().iter().any(|node| node.excluded == Some(Exclusion::Offline)));
+    a.tenure(&["node", "down", "c"]).succeeds();
+    a.tenure(&["node", "remove", "c"]).succeeds();
+    a.tenure(&["delete", "half"]).succeeds();
+}

@@ -199,6 +199,11 @@ impl Situation<'_> {
             }
             _ if state.is_deleting() => return Err("the policy is being deleted".into()),
             _ if !self.config.settings.has_workload() => return Err(super::requests::NO_WORKLOAD.into()),
+            Request::FailOver { slot, from: Some(ref from) }
+                if state.strays().any(|(its, stray)| its == slot && stray.node.name == *from) =>
+            {
+                return Ok(None);
+            }
             Request::FailOver { slot, ref from } => {
                 return self.vet_failover(slot, from.as_deref(), fleet, age, actor).map(Some);
             }

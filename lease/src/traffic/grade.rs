@@ -86,7 +86,7 @@ impl Grader {
             }
             Probe::Failed(_) | Probe::Early(_) => self.grade.speed = 0,
             // A hung dockerd says nothing of the copy.
-            Probe::NotRun(_) => {}
+            Probe::NotRun(_) | Probe::Delayed(_) => {}
         }
         self.grade
     }

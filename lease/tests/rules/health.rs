@@ -20,14 +20,15 @@ fn tracker(start_period: u64, was_ready: bool) -> Tracker {
     )
 }
 
-/// One probe a second: `+` passes, `-` fails, `~` fails early and `?` cannot be run. A letter for each verdict.
+/// One probe a second: `+` passes, `-` fails, `~` fails early, `?` cannot be run and `.` is delayed. A letter for each verdict.
 fn verdicts(mut tracker: Tracker, probes: &str) -> String {
     let verdict = |(at, probe)| {
         let probe = match probe {
             '+' => Probe::Passed(Default::default()),
             '-' => Probe::Failed("no".into()),
             '~' => Probe::Early("not yet".into()),
-            _ => Probe::NotRun("hung".into()),
+            '.' => Probe::Delayed("hung".into()),
+            _ => Probe::NotRun("refused".into()),
         };
         match tracker.observe(probe, second(at)) {
             Verdict::Starting => 's',
@@ -47,6 +48,9 @@ fn three_failures_in_a_row_count_once_the_copy_has_passed_or_had_its_time() {
         (false, "-+--+--+", "srrrrrrr"),
         (false, "+--??????-", "rrrrrrrrrU"),
         (false, "??????????", "ssssssUUUU"),
+        (false, "..........+", "ssssssssssr"),
+        (false, "--........-----", "ssssssssssssssU"),
+        (false, "+--......-", "rrrrrrrrrU"),
         (false, "~~~~~~~~~+~~~", "sssssssssrrrU"),
         (false, "-+++++++++++", "srrrrrrrrrrR"),
         (false, "+??????????--", "rrrrrrrrrrrrr"),

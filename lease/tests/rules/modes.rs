@@ -269,3 +269,17 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_failover_that_is_asked_for_twice_is_met_and_not_refused() {
+    let (mut log, _) = legacy();
+    log.fail_over().unwrap();
+    log.give('b');
+    let (config, fleet) = (log.state.config().unwrap(), Fleet { voters: Vec::new(), participants: Vec::new() });
+    let situation = Situation { state: &log.state, config, standing: &|_| Ok(Incarnation(1)), is_stalled: &|_| false };
+    let vet = |from: &str| {
+        let request = mode::Request::FailOver { slot: SLOT, from: Some(from.into()) };
+        situation.vet_mode(&request, &fleet, |_| T, "a controller".into(), None)
+    };
+    assert_eq!([vet("a"), vet("c")], [Ok(None), Err("slot 0 has changed hands".into())]);
+}

@@ -304,6 +304,10 @@ impl Runtime for DockerRuntime {
         self.confirm_guarded(copy.placement, &id).await
     }
 
+    async fn answers(&self) -> bool {
+        self.engine.version().await.is_ok()
+    }
+
     async fn adoptee(&self, copy: &CopySpec, container: &str) -> Result<Adoptee, RuntimeError> {
         self.find_adoptee(copy, container).await
     }
@@ -320,7 +324,7 @@ impl Runtime for DockerRuntime {
     }
 
     async fn probe(&self, copy: &CopySpec, health: &Health) -> Probe {
-        self.run_probe(copy, health).await.unwrap_or_else(|error| Probe::NotRun(error.to_string()))
+        self.run_probe(copy, health).await.unwrap_or_else(Probe::from)
     }
 
     async fn inlet(&self, copy: &CopySpec, endpoint: Endpoint) -> Result<Inlet, RuntimeError> {
