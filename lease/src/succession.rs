@@ -20,6 +20,8 @@ pub struct Situation<'a> {
     pub standing: &'a dyn Fn(NodeId) -> Standing,
     /// Whether its disk takes no writes, so that it cannot hear of a grant.
     pub is_stalled: &'a dyn Fn(NodeId) -> bool,
+    /// Whether it is being drained, although its standing gives another reason.
+    pub is_also_draining: &'a dyn Fn(NodeId) -> bool,
 }
 
 /// Whether a node could start the present version.

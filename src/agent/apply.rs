@@ -42,7 +42,8 @@ impl Precondition {
 
 impl Agent {
     pub async fn delete(&self, name: &str, actor: &str, precondition: Precondition) -> Result<(), AdminError> {
-        if name == DEFAULT_POLICY {
+        // Before there were named leases, a workload could take that name.
+        if name == DEFAULT_POLICY && !self.status(name, true).await.is_ok_and(|it| it.settings.has_workload()) {
             return Err(AdminError::Conflict(format!("every cluster has the policy {name}, so it cannot be deleted")));
         }
         let group = self.find_group(name, false).await?;

@@ -99,7 +99,7 @@ impl Agent {
         let turn = OptionFuture::from(self.turns.queue_for(planned).map(Semaphore::acquire)).await;
         let mut moving = pin!(async {
             // The successor may have died in the meantime.
-            if self.is_still_prepared(planned.to.id, policy.id).await && is_still_planned() {
+            if self.is_still_prepared(planned.to.id, policy.id, instance.timing).await && is_still_planned() {
                 self.decree(policy, instance, command.clone()).await;
             }
         });

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tenure_lease::audit::EndReason;
+use tenure_lease::settings::RuntimeKind;
 use tenure_lease::{Condition, Config, Exit, Failure, Fitness, Restarts, Revision, Timing};
 use tokio::time::{sleep, timeout};
 
@@ -111,7 +112,7 @@ impl Tenure<'_> {
             };
             let reason = match start {
                 Start::Failed(RuntimeError::Unavailable(_)) | Start::Hung(RuntimeError::Unavailable(_))
-                    if agent.is_finalized() =>
+                    if copy.workload.runtime() == RuntimeKind::Docker && agent.is_finalized() =>
                 {
                     EndReason::DaemonBusy
                 }

@@ -53,7 +53,13 @@ impl Agent {
         policy.state.read(|state| {
             let config = state.config()?;
             let standing = |node| self.standing(node, config.timing());
-            Some(decide(Situation { state, config, standing: &standing, is_stalled: &|node| self.is_stalled(node) }))
+            Some(decide(Situation {
+                state,
+                config,
+                standing: &standing,
+                is_stalled: &|node| self.is_stalled(node),
+                is_also_draining: &|node| self.can_be_drained(node),
+            }))
         })
     }
 

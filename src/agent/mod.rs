@@ -271,8 +271,13 @@ impl Agent {
     }
 
     fn standing(&self, node: NodeId, timing: Timing) -> Standing {
-        let vitals = self.vitals(node, timing).ok_or(Exclusion::Offline)?;
-        // It goes before the other reasons, for it alone moves a holder.
-        if self.roll.lock().draining.contains(&node) { Err(Exclusion::Draining) } else { vitals.standing() }
+        let run = self.vitals(node, timing).ok_or(Exclusion::Offline)?.standing()?;
+        if self.roll.lock().draining.contains(&node) { Err(Exclusion::Draining) } else { Ok(run) }
+    }
+
+    /// A node that is too old for the cluster's format follows no log, and would never hear that it should stop.
+    fn can_be_drained(&self, node: NodeId) -> bool {
+        let is_draining = self.roll.lock().draining.contains(&node);
+        is_draining && self.vitals(node, Timing::DEFAULT).is_some_and(|vitals| !vitals.release.is_too_old)
     }
 }

@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use tenure_lease::settings::RuntimeKind;
 use tenure_lease::succession::Duty;
-use tenure_lease::{GroupId, NodeId, PlacementId, Preparation, Revision, Secrets};
+use tenure_lease::{GroupId, NodeId, PlacementId, Preparation, Revision, Secrets, Timing};
 use tokio::sync::{Notify, watch};
 
 use super::placement::Placement;
 use super::roster::REPAIR_EVERY;
-use super::route::LONGEST_QUESTION;
 use super::{Agent, Stop};
 use crate::peer::{Reply, Request};
 use crate::runtime::{CopySpec, Runtime, RuntimeError};
@@ -124,7 +123,7 @@ impl Placement<'_> {
 
 impl Agent {
     /// The log has what the node's last repair found, and its dockerd may have hung since, or lost the image.
-    pub(super) async fn is_still_prepared(&self, node: NodeId, group: GroupId) -> bool {
+    pub(super) async fn is_still_prepared(&self, node: NodeId, group: GroupId, timing: Timing) -> bool {
         let asking = async {
             if node == self.me().id {
                 return self.repair_now(group).await == Some(true);
@@ -133,7 +132,8 @@ impl Agent {
             !self.is_finalized()
                 || matches!(self.node.peers.call(node, Request::Repair(group)).await, Ok(Reply::Repaired(true)))
         };
-        tokio::time::timeout(LONGEST_QUESTION, asking).await == Ok(true)
+        // The call may be lost with its link. One that is repeated hears of a repair that is still under way.
+        tokio::time::timeout(timing.min(Timing::DEFAULT).ttl(), asking).await == Ok(true)
     }
 
     pub(super) async fn repair_now(&self, group: GroupId) -> Option<bool> {

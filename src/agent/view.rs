@@ -136,8 +136,13 @@ impl Agent {
         };
         future.apply(EntryId::default(), &Proposal::new(self.node.presence.wall(), command)).ok()?;
         let standing = |node| self.standing(node, Timing::DEFAULT);
-        let situation =
-            Situation { state: &future, config: future.config()?, standing: &standing, is_stalled: &|_| false };
+        let situation = Situation {
+            state: &future,
+            config: future.config()?,
+            standing: &standing,
+            is_stalled: &|_| false,
+            is_also_draining: &|_| false,
+        };
 
         let timing = Timing::new(settings.lease_ttl.0);
         let mut warnings: Vec<_> =

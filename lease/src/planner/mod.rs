@@ -57,7 +57,9 @@ impl<'a> Situation<'a> {
         match (self.standing)(holder.id) {
             Err(Exclusion::Offline) => None,
             _ if !self.config.is_candidate(holder.id) => Some(EndReason::CandidateRemoved),
-            standing => (standing == Err(Exclusion::Draining)).then_some(EndReason::Drain),
+            Err(Exclusion::Draining) => Some(EndReason::Drain),
+            Err(_) => (self.is_also_draining)(holder.id).then_some(EndReason::Drain),
+            Ok(_) => None,
         }
     }
 

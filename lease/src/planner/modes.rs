@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::mode::{LEASE_CAPABILITY, Mode, Obstacle, Request, Switch};
 use crate::succession::{Situation, protected_for};
-use crate::{Command, Exclusion, NodeRef, Slot, Span};
+use crate::{Command, Exclusion, Lease, NodeRef, Slot, Span};
 
 const VOTERS_TO_FAIL_OVER: usize = 3;
 
@@ -192,6 +192,7 @@ impl Situation<'_> {
         note: Option<String>,
     ) -> Result<Option<Command>, String> {
         let (state, modes) = (self.state, self.state.modes());
+        let is_of = |(its, lease): (Slot, &Lease), slot, name: &str| its == slot && lease.node.name == name;
         let switch = match *request {
             Request::Down(ref name) => {
                 let upto = state.last_token();
@@ -200,7 +201,8 @@ impl Situation<'_> {
             _ if state.is_deleting() => return Err("the policy is being deleted".into()),
             _ if !self.config.settings.has_workload() => return Err(super::requests::NO_WORKLOAD.into()),
             Request::FailOver { slot, from: Some(ref from) }
-                if state.strays().any(|(its, stray)| its == slot && stray.node.name == *from) =>
+                if state.strays().any(|it| is_of(it, slot, from))
+                    && !state.leases().any(|it| is_of(it, slot, from)) =>
             {
                 return Ok(None);
             }

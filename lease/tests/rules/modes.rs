@@ -72,8 +72,14 @@ impl Log {
             if nodes.contains(id.0 as u8 as char) { Ok(Incarnation(1)) } else { Err(Exclusion::DaemonOutdated) }
         };
         let config = self.state.config().unwrap();
-        Situation { state: &self.state, config, standing: &standing, is_stalled: &|_| false }
-            .next_switch(&fleet, hindered_for)
+        Situation {
+            state: &self.state,
+            config,
+            standing: &standing,
+            is_stalled: &|_| false,
+            is_also_draining: &|_| false,
+        }
+        .next_switch(&fleet, hindered_for)
     }
 }
 
@@ -276,7 +282,13 @@ fn a_failover_that_is_asked_for_twice_is_met_and_not_refused() {
     log.fail_over().unwrap();
     log.give('b');
     let (config, fleet) = (log.state.config().unwrap(), Fleet { voters: Vec::new(), participants: Vec::new() });
-    let situation = Situation { state: &log.state, config, standing: &|_| Ok(Incarnation(1)), is_stalled: &|_| false };
+    let situation = Situation {
+        state: &log.state,
+        config,
+        standing: &|_| Ok(Incarnation(1)),
+        is_stalled: &|_| false,
+        is_also_draining: &|_| false,
+    };
     let vet = |from: &str| {
         let request = mode::Request::FailOver { slot: SLOT, from: Some(from.into()) };
         situation.vet_mode(&request, &fleet, |_| T, "a controller".into(), None)

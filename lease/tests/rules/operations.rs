@@ -52,6 +52,7 @@ impl Play {
         let state = &self.log.state;
         decide(
             Situation {
+                is_also_draining: &|_| false,
                 state,
                 config: state.config().unwrap(),
                 standing: &standing,

@@ -12,6 +12,7 @@ fn consider<R>(log: &Log, offline: &str, decide: impl FnOnce(Situation) -> R) ->
         config: log.state.config().unwrap(),
         standing: &standing,
         is_stalled: &|_| false,
+        is_also_draining: &|_| false,
     })
 }
 
@@ -82,6 +83,7 @@ fn a_report_from_before_a_restart_does_not_count() {
         config: log.state.config().unwrap(),
         standing: &restarted,
         is_stalled: &|_| false,
+        is_also_draining: &|_| false,
     };
     assert!(matches!(situation.pass_on(SLOT, log.slot()), Some(Command::Expire { .. })));
 }
