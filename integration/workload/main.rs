@@ -10,6 +10,7 @@
 //!     --serve=PORT         answers HTTP with 200, or with 503 while it is sick
 //!     --service=PORT       runs the service of `server.rs`
 //!     --workers=COUNT      how many requests that works on at once, 64 by default
+//!     --write-every=MS     in place of every 5
 //!     --check              only exits, with 1 while the copy is sick
 //!     --say=VARIABLE       prints a numbered line with that variable's value, ten times a second
 //!
@@ -27,7 +28,6 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{env, process, thread};
 
-const WRITE_EVERY: Duration = Duration::from_millis(5);
 const CRASH_AFTER: Duration = Duration::from_millis(100);
 /// A copy whose test was killed must not fill the disk.
 const LONGEST_LIFE: Duration = Duration::from_secs(3600);
@@ -64,6 +64,7 @@ fn main() {
         file: File::options().append(true).open(&arguments[0]).expect("the trail can be opened"),
         signature: format!("{node} {} {run:x}", number_in(&lease, "token").unwrap_or("-")),
         slot: number_in(&lease, "slot").unwrap_or("0").to_owned(),
+        pause: Duration::from_millis(value("--write-every").map_or(5, |ms| ms.parse().expect("the pause is a number"))),
     };
     // A container's first process gets no default action, so obeying SIGTERM takes a handler.
     on_sigterm(if flag("--ignore-sigterm") { SIG_IGN } else { obey as *const () as usize });
@@ -157,6 +158,7 @@ struct Trail {
     file: File,
     signature: String,
     slot: String,
+    pause: Duration,
 }
 
 impl Trail {
@@ -168,7 +170,7 @@ impl Trail {
     fn write_for(&mut self, span: Duration) {
         let began = Instant::now();
         while began.elapsed() < span {
-            thread::sleep(WRITE_EVERY);
+            thread::sleep(self.pause);
             self.write();
         }
     }

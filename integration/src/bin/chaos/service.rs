@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tenure_client::types::{Mode, OperationState, PlacementState, Policy};
-use tenure_integration::bed::{Bed, IMAGE, PolicyFile, Running, Trail, WORKLOAD, answer_on};
+use tenure_integration::bed::{Bed, IMAGE, PolicyFile, Running, Trail, answer_on};
 use tenure_integration::judge::{Run, Violation};
 use tenure_lease::Moment;
 use tenure_lease::settings::RuntimeKind;
@@ -12,6 +12,8 @@ use crate::fleet::{INGRESS, WORKERS};
 use crate::reckoning::Snapshot;
 
 pub const SHORTEST_TTL: Duration = Duration::from_secs(2);
+/// At the usual pace, sixty copies would take half a core.
+const WRITE_SELDOM: &str = "--write-every=25";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -82,12 +84,12 @@ impl Service {
 
     /// How the command line of each copy begins.
     pub fn words(&self) -> Vec<String> {
-        self.trail.policy(self.runtime()).command(&[""; 0])
+        self.trail.policy(self.runtime()).command(&[WRITE_SELDOM])
     }
 
     fn text(&self) -> String {
         let file = self.trail.policy(self.runtime()).candidates(&self.candidates).with("name", &self.name);
-        let file = file.with("settle", "1s").env("VERSION", &self.version.to_string());
+        let file = file.option(WRITE_SELDOM).with("settle", "1s").env("VERSION", &self.version.to_string());
         let routed = |file: PolicyFile| {
             file.option(&format!("--service={}", self.port))
                 .option("--workers=2")
@@ -130,11 +132,12 @@ impl Service {
 
     /// Starts `tenure run` again wherever it has ended, as a service manager would.
     pub fn keep_contending(&mut self, bed: &Bed) {
+        let words = self.words();
         for (node, wrapper) in self.candidates.iter().zip(&mut self.wrappers) {
             if self.kind == Kind::NamedLease && wrapper.as_mut().is_none_or(Running::has_ended) {
                 let host = bed.host(node);
                 let mut command = host.run_under(&["job", "--policy", &self.name]);
-                *wrapper = Some(host.launch(&self.name, command.arg(WORKLOAD).arg(self.trail.path())));
+                *wrapper = Some(host.launch(&self.name, command.args(&words)));
             }
         }
     }
