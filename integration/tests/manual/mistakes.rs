@@ -39,7 +39,7 @@ fn a_newcomer_is_told_what_is_wrong_and_what_to_do() {
 
     let apply = |rest: &str| a.apply_text(&format!("name = 'web'\ncandidates = ['a']\n{rest}"));
     Root.types(a, "tenure apply web.toml").fails_saying(&["web.toml", "no such file"]);
-    apply("[container]\nimgae = 'nginx:1.28'").fails_saying(&[":4:", r#"did you mean "image""#]);
+    apply("[container]\nimgae = 'nginx:1.28'").fails_saying(&[":4:", "did you mean image?"]);
     apply("[container]\nimage = 'ngnix:1.28'").succeeds();
     await_printed(a, Root, "tenure status web", "ngnix:1.28");
     await_printed(a, Root, "tenure status", "no candidate can prepare");
