@@ -12,7 +12,7 @@ fn main() {
     run(Command::new(from_cargo("RUSTC"))
         .args(["workload/main.rs", "--crate-name=workload", "--edition=2024", "-Dwarnings", "--out-dir", &out])
         .args(["--target", &from_cargo("TARGET")])
-        .args(["-Ctarget-feature=+crt-static", "-Cpanic=abort", "-Cstrip=symbols"]));
+        .args(["-Ctarget-feature=+crt-static", "-O", "-Cpanic=abort", "-Cstrip=symbols"]));
     run(Command::new("tar").current_dir(&out).args(["--create", "--mode=755", "--file=workload.tar", "workload"]));
 }
 

@@ -30,7 +30,7 @@ impl Outcome {
         let [stdout, stderr] = outputs.map(|mut file| {
             let mut bytes = Vec::new();
             file.rewind().and_then(|()| file.read_to_end(&mut bytes)).expect("the output is read");
-            String::from_utf8_lossy(&bytes).into_owned()
+            String::from_utf8_lossy_owned(bytes)
         });
         Self { command: format!("{:?}", command.get_args().collect::<Vec<_>>()), code, stdout, stderr }
     }
@@ -133,10 +133,9 @@ pub(super) fn await_stopped(pid: Pid) {
 /// A program of this workspace, from the same build as the running test or benchmark.
 pub fn built_program(name: &str) -> PathBuf {
     let this = env::current_exe().expect("this program has a path");
-    let profile = this.ancestors().skip(1).find(|dir| !dir.ends_with("deps")).expect("it is in a directory");
-    let program = profile.join(name);
-    assert!(program.exists(), "{} is missing; run `cargo build --workspace` first", program.display());
-    program
+    // Cargo keeps tests somewhere beneath the directory that has the programs.
+    let found = this.ancestors().skip(1).map(|dir| dir.join(name)).find(|program| program.is_file());
+    found.unwrap_or_else(|| panic!("{name} is not built beside {}; run `cargo build --workspace`", this.display()))
 }
 
 #[track_caller]
