@@ -46,7 +46,7 @@ impl Runner {
 
     fn require_known(self, format: Format) -> io::Result<()> {
         let is_known = (Format::FIRST..=self.newest()).contains(&format);
-        is_known.then_some(()).ok_or_else(|| io::Error::other(format!("this release has no format {format}")))
+        is_known.ok_or_else(|| io::Error::other(format!("this release has no format {format}")))
     }
 
     /// Durably marks `dir` as a store. Call it last, so that half a store is never taken for one.

@@ -86,7 +86,7 @@ impl Agent {
 
     /// Whether most of the group's voters, as far as this node knows them, have been silent for longer than a blip.
     pub fn misses_majority(&self, group: GroupId) -> bool {
-        let voters = self.instance(group).map(|instance| instance.voters()).unwrap_or_default();
+        let voters = self.instance(group).map_or_default(|instance| instance.voters());
         let heard = voters.iter().filter(|voter| self.silence(voter.id) < READ_PATIENCE).count();
         !voters.is_empty() && heard < majority(voters.len())
     }

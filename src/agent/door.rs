@@ -34,7 +34,7 @@ pub struct Pass {
 impl Pass {
     pub(super) fn follow(&self, holding: &Holding) {
         let deadline = holding.deadline().filter(|_| holding.ended().is_none());
-        *self.until.lock() = deadline.map(|deadline| deadline.term_at).unwrap_or_default();
+        *self.until.lock() = deadline.map_or_default(|deadline| deadline.term_at);
         if holding.ended().is_some() {
             self.over.cancel();
         }

@@ -36,7 +36,7 @@ impl<'a> Placement<'a> {
         let armed = self.agent.guard.armed(self.id).filter(|_| self.agent.guard.is_occupied(self.id));
         self.update(|condition| {
             condition.running = armed.map(|armed| armed.token);
-            condition.fitness = armed.map(|armed| last.fitness_of(armed.token)).unwrap_or_default();
+            condition.fitness = armed.map_or_default(|armed| last.fitness_of(armed.token));
             condition.failure = last.failure;
         });
         tokio::select! {

@@ -229,7 +229,7 @@ impl Agent {
         let seed = match seed.or_else(|| (name == DEFAULT_POLICY).then(blank)) {
             Some(seed) if !seed.deleting => seed,
             gone => {
-                let events = gone.map(|seed| seed.events).unwrap_or_default();
+                let events = gone.map_or_default(|seed| seed.events);
                 let drop_it = catalog::Command::DropPolicy { group: former, last_token: attempt, events };
                 return Ok(self.change_catalog(drop_it).await?.map(drop)?);
             }

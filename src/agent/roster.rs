@@ -72,7 +72,7 @@ impl Agent {
             .catalog
             .state
             .read(|catalog| (!catalog.is_dropped(id)).then(|| catalog.policies().get(&id).cloned()))?;
-        let founders = record.map(|record| record.first_voters).unwrap_or_default();
+        let founders = record.map_or_default(|record| record.first_voters);
         let mut group = Group::new(&self.node, id, first_timing);
         group.is_urgent = self.guard.armed(PlacementId { group: id, node: self.me().id }).is_some();
         let group = Arc::new(group);

@@ -183,7 +183,7 @@ impl Agent {
     }
 
     pub fn nodes(&self) -> Vec<Node> {
-        let voters = self.catalog.instance().map(|instance| instance.voters()).unwrap_or_default();
+        let voters = self.catalog.instance().map_or_default(|instance| instance.voters());
         let records = self.catalog.state.read(|catalog| catalog.nodes().clone());
         let nodes = records.into_iter().map(|(id, record)| (id, record, self.vitals(id, Timing::DEFAULT)));
         let nodes = nodes.map(|(id, record, vitals)| Node {
@@ -195,8 +195,8 @@ impl Agent {
             version: vitals.as_ref().and_then(|it| Some(it.release.version.as_ref()?.to_string())),
             newest_format: vitals.as_ref().map(|it| it.release.newest_format.0),
             store_format: vitals.as_ref().map(|it| it.release.store_format.0),
-            capabilities: vitals.as_ref().map(|it| it.capabilities.to_vec()).unwrap_or_default(),
-            runtimes: vitals.map(|vitals| vitals.runtimes).unwrap_or_default(),
+            capabilities: vitals.as_ref().map_or_default(|it| it.capabilities.to_vec()),
+            runtimes: vitals.map_or_default(|vitals| vitals.runtimes),
             excluded: self.standing(id, Timing::DEFAULT).err(),
             catalog_voter: voters.iter().any(|voter| voter.id == id),
         });

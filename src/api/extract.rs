@@ -58,7 +58,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
 pub struct Actor(pub String);
 
 impl FromRequestParts<Shared> for Actor {
-    type Rejection = std::convert::Infallible;
+    type Rejection = !;
 
     async fn from_request_parts(parts: &mut Parts, api: &Shared) -> Result<Self, Self::Rejection> {
         let ConnectInfo(Caller(caller)) = parts.extensions.get().expect("both listeners say who calls");

@@ -1,6 +1,5 @@
 //! The API over TLS, for callers with a token. The token is checked on every request, before its body is read.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -92,11 +91,7 @@ impl RemoteApi {
         known.ok_or_else(|| Failure::unauthorized("the token is unknown to this node, expired or revoked"))
     }
 
-    async fn answer(
-        &self,
-        token: Result<TokenInfo, Failure>,
-        mut request: Request<Incoming>,
-    ) -> Result<Response, Infallible> {
+    async fn answer(&self, token: Result<TokenInfo, Failure>, mut request: Request<Incoming>) -> Result<Response, !> {
         let Some(needed) = role_needed(request.method(), request.uri().path()) else {
             return self.router.call(request).await;
         };

@@ -38,7 +38,7 @@ pub async fn run(client: &Client, options: &Options) -> anyhow::Result<()> {
         }
         (Change::Changed, false) => format!("Policy {name} is now at revision {}.", applied.revision),
     })?;
-    let witness = applied.witness.node_id.map(|node| format!(" (witness: {node})")).unwrap_or_default();
+    let witness = applied.witness.node_id.map_or_default(|node| format!(" (witness: {node})"));
     say(format_args!("Voters: {}{witness}", applied.voters.join(", ")))?;
     applied.moves.iter().try_for_each(|planned| say(format_args!("Move: {planned}")))?;
     applied.witness.warning.iter().for_each(|warning| note(format_args!("warning: {warning}")));

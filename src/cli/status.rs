@@ -168,7 +168,7 @@ pub fn describe(policy: &Policy) -> String {
         policy.revision
     )];
     lines.extend(slots(policy));
-    let witness = lease.witness.node_id.as_ref().map(|node| format!(" (witness: {node})")).unwrap_or_default();
+    let witness = lease.witness.node_id.as_ref().map_or_default(|node| format!(" (witness: {node})"));
     let margin = lease.voter_margin;
     lines.push(format!(
         "Voters  {}{witness}: {} reachable, {} required, margin {}",

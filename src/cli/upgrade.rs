@@ -177,7 +177,7 @@ fn describe(upgrade: &Upgrade) -> String {
         let notes = is_unreported.then(|| "nobody saw how its command ended".to_owned()).or_else(|| progress(it));
         [it.node_id.clone(), word(&it.update_phase), time(it.since), notes.unwrap_or_default()]
     };
-    let message = upgrade.message.as_ref().map(|message| format!(": {message}")).unwrap_or_default();
+    let message = upgrade.message.as_ref().map_or_default(|message| format!(": {message}"));
     let nodes = table(["NODE", "PHASE", "SINCE", "NOTES"], upgrade.nodes.iter().map(row));
     format!("Upgrade  began at {}, {}{message}\n\n{nodes}", time(upgrade.started_at), word(&upgrade.state))
 }

@@ -97,7 +97,7 @@ pub(super) fn of_nodes(cluster: &Cluster) -> Vec<Finding> {
 }
 
 fn of_running(checkup: &Checkup, cluster: &Cluster) -> Vec<Finding> {
-    let mut findings = checkup.host.as_ref().map(|host| of_host(&checkup.node, host, cluster.now)).unwrap_or_default();
+    let mut findings = checkup.host.as_ref().map_or_default(|host| of_host(&checkup.node, host, cluster.now));
     findings.extend(checkup.watchdog_silence.map(|silence| match silence {
         _ if silence < WATCHDOG_LATE_AFTER => good("watchdog", "it is alive"),
         _ => bad(

@@ -33,7 +33,7 @@ pub fn cause(Event { details, actor, .. }: &Event) -> String {
         EndReason::NodeDown => format!("an operator said that the host of {from} was off"),
         EndReason::ScaledDown => "the slot had been scaled away, and is wanted again".into(),
     };
-    let note = details.note.as_ref().map(|note| format!(" The note says: {note:?}")).unwrap_or_default();
+    let note = details.note.as_ref().map_or_default(|note| format!(" The note says: {note:?}"));
     format!("That was because {why}.{note}")
 }
 

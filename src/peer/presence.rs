@@ -167,7 +167,7 @@ impl Presence {
 
     /// Notified at each new link to the node.
     pub fn reconnections(&self, id: NodeId) -> Arc<Notify> {
-        self.known.lock().get(&id).map(|peer| peer.reconnected.clone()).unwrap_or_default()
+        self.known.lock().get(&id).map_or_default(|peer| peer.reconnected.clone())
     }
 
     pub fn pong(&self, from: NodeId, sent: Moment, vitals: Vitals) {

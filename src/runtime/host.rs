@@ -53,7 +53,7 @@ impl HostOptions {
             if kinds.contains(&RuntimeKind::Docker) { Some(docker.await.map_err(|it| it.to_string())) } else { None };
         let cgroup =
             cgroup.as_ref().map(|cgroup| cgroup.dir().display().to_string()).map_err(|error| error.to_string());
-        [Some(cgroup).filter(|_| !kinds.is_empty()), docker]
+        [(!kinds.is_empty()).then_some(cgroup), docker]
     }
 }
 

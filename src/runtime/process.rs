@@ -93,7 +93,7 @@ impl ProcessRuntime {
         };
         let mut child = in_time("starting the check", self.helper("probe", placement.id, &launch)).await??;
         let session = child.id().map(|pid| Session { gate, leader: pid.cast_signed() });
-        std::fs::write(placement.file(PROBE), child.id().map(|pid| pid.to_string()).unwrap_or_default())?;
+        std::fs::write(placement.file(PROBE), child.id().map_or_default(|pid| pid.to_string()))?;
         let mut answer = String::new();
         in_time("starting the check", piped(child.stdout.take()).read_to_string(&mut answer)).await??;
         if !answer.starts_with(STARTED) {

@@ -1,5 +1,6 @@
 //! What only root has: gates that the kernel keeps shut, and copies that run as another user.
 
+use std::assert_matches;
 use std::fs;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
@@ -143,7 +144,7 @@ async fn a_token_ends_for_good_even_in_a_full_run_directory() {
     soon(node.guard().end(ID, Token(1))).await;
     node.assert_silent().await;
     fs::remove_file(node.memory.path().join("ballast")).unwrap();
-    assert!(matches!(node.guard().arm(ID, armed(1, LONG, LONG)).await, Err(GuardError::Ended(_))));
+    assert_matches!(node.guard().arm(ID, armed(1, LONG, LONG)).await, Err(GuardError::Ended(_)));
     node.guard().arm(ID, armed(2, LONG, LONG)).await.unwrap();
     node.tear_down();
 }

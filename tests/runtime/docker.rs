@@ -1,5 +1,6 @@
 //! Containers, on a dockerd of the test's own.
 
+use std::assert_matches;
 use std::fs;
 use std::time::{Duration, Instant};
 
@@ -209,7 +210,7 @@ async fn dockerd_cannot_keep_the_agent_of_an_armed_copy_from_restarting() {
     dockerd(&bed).end_with(Signal::TERM);
     restart_within(Duration::ZERO).await;
 
-    assert!(matches!(node.runtime().prepare(&copy).await, Err(RuntimeError::Unavailable(_))));
+    assert_matches!(node.runtime().prepare(&copy).await, Err(RuntimeError::Unavailable(_)));
     dockerd(&bed).start(LiveRestore::Off);
     node.runtime().start(&copy, Slot(0), Token(1)).await.unwrap();
     node.assert_alive();

@@ -1,5 +1,6 @@
 //! The record decoder and the deadline rules, on generated input.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use proptest::prelude::*;
@@ -49,9 +50,9 @@ fn format_1_reads_as_documented() {
         {"armed":{"slot":0,"token":41,"deadline":{"term_at":3600,"kill_at":3850}},"ended":38}}"#;
     let expected = Record { armed: Some(holding(41, 3600, 3850)), ended: Some(Token(38)) };
     assert_eq!(decode::<Record>(text.as_bytes(), BOOT).unwrap(), expected);
-    assert!(matches!(decode::<Record>(text.as_bytes(), "next-boot"), Err(Unreadable::OtherBoot)));
+    assert_matches!(decode::<Record>(text.as_bytes(), "next-boot"), Err(Unreadable::OtherBoot));
     for newer in [&text.replace(r#""format":1"#, r#""format":2"#), r#"{"format":2,"other":[]}"#] {
-        assert!(matches!(decode::<Record>(newer.as_bytes(), BOOT), Err(Unreadable::UnknownFormat(2))));
+        assert_matches!(decode::<Record>(newer.as_bytes(), BOOT), Err(Unreadable::UnknownFormat(2)));
     }
 }
 

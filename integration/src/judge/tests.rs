@@ -1,3 +1,5 @@
+use std::assert_matches;
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -58,7 +60,7 @@ fn a_token_must_rise_when_the_node_changes_and_may_never_fall() {
 
 #[test]
 fn a_copy_without_a_token_is_a_violation() {
-    assert!(matches!(verdict("a - x 10\n").violations()[..], [Violation::NoToken(_)]));
+    assert_matches!(verdict("a - x 10\n").violations()[..], [Violation::NoToken(_)]);
 }
 
 #[test]

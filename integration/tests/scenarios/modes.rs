@@ -1,5 +1,6 @@
 //! Leaving lease mode and coming back, with nodes that are cut off or outdated.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use rustix::process::Signal;
@@ -131,7 +132,7 @@ fn an_outdated_candidate_changes_no_mode_and_an_outdated_relay_does_only_with_a_
     assert_eq!(capabilities, [1, 0, 1, 1]);
     c.tenure(&["handoff", POLICY, "--to=b"]).fails_saying(&["daemon_outdated"]);
     bed.assert_runs_on_for(&run, wait + SHORT_TTL / 2);
-    assert!(matches!(c.status().lease, lease if lease.mode == Mode::Lease && lease.reason.is_none()));
+    assert_matches!(c.status().lease, lease if lease.mode == Mode::Lease && lease.reason.is_none());
     restart_with(b, &[PROCESSES]);
 
     restart_with(relay, &[RELAY, OUTDATED]);

@@ -1,5 +1,7 @@
 //! A node with a good certificate still acts only as itself, and only in its own groups.
 
+use std::assert_matches;
+
 use openraft::Vote;
 use openraft::raft::VoteRequest;
 use rcgen::PublicKeyData;
@@ -66,7 +68,7 @@ async fn a_node_that_is_too_old_for_the_cluster_is_excluded_and_refused_and_no_o
             RaftCall::Vote(VoteRequest::new(Vote::new(0, NodeId(3)), None)),
         )
     };
-    assert!(matches!(call(&mut link, vote()).await, Reply::Raft(_)));
+    assert_matches!(call(&mut link, vote()).await, Reply::Raft(_));
     for format in [Format::FIRST, Format(99)] {
         assert!(matches!(call_in(format, &mut link, vote()).await, Reply::Cannot), "{format}");
     }

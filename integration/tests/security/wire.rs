@@ -1,5 +1,6 @@
 //! Speaking to an agent's port by hand, with the credentials of one of the bed's own nodes.
 
+use std::assert_matches;
 use std::net::TcpStream;
 use std::time::Duration;
 
@@ -56,7 +57,7 @@ pub async fn link(tls: &Tls, from: &Host, to: &Host) -> Connection {
     let run = serde_json::from_value(hello["Hello"]["you"]["run"].clone()).unwrap();
     send_one(&mut connection, &Greeting::Hello { run, you: None }).await.unwrap();
     send_one(&mut connection, &Greeting::IAmThatNode).await.unwrap();
-    assert!(matches!(receive_one(&mut connection).await.unwrap(), Greeting::IAmThatNode));
+    assert_matches!(receive_one(&mut connection).await.unwrap(), Greeting::IAmThatNode);
     connection
 }
 

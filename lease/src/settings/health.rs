@@ -147,7 +147,7 @@ impl TryFrom<String> for HttpUrl {
             _ => return Err(malformed()),
         };
         let default_port = if authority.as_str() == authority.host() { ":80" } else { "" };
-        let query = url.query().map(|query| format!("?{query}")).unwrap_or_default();
+        let query = url.query().map_or_default(|query| format!("?{query}"));
         Ok(Self { endpoint: format!("{authority}{default_port}").try_into()?, path: format!("{}{query}", url.path()) })
     }
 }

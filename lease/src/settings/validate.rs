@@ -67,7 +67,7 @@ pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
 
 /// To put after an error about `typed`. Empty if nothing comes close.
 pub fn did_you_mean<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    closest(typed, known).map(|word| format!("; did you mean {word:?}?")).unwrap_or_default()
+    closest(typed, known).map_or_default(|word| format!("; did you mean {word:?}?"))
 }
 
 impl Settings {

@@ -108,7 +108,7 @@ impl PolicyState {
 
     /// Of the copy under this lease, as its node last reported.
     pub fn fitness(&self, lease: &Lease) -> Fitness {
-        self.condition(lease.node.id).map(|(_, condition)| condition.fitness_of(lease.token)).unwrap_or_default()
+        self.condition(lease.node.id).map_or_default(|(_, condition)| condition.fitness_of(lease.token))
     }
 
     pub fn apply(&mut self, entry: EntryId, proposal: &Proposal) -> Outcome {

@@ -57,7 +57,7 @@ impl<C> Queue<C> {
     pub fn pop_overdue(&mut self, route: &Route, is_serving: bool, now: Moment) -> Option<(Call<C>, Refusal)> {
         self.serving_since = is_serving.then(|| self.serving_since.unwrap_or(now));
         let (arrived, target) = (self.calls.first_key_value()?.1.arrived, route.queue_delay.0);
-        let delay = self.serving_since.map(|since| now.since(since.max(arrived))).unwrap_or_default();
+        let delay = self.serving_since.map_or_default(|since| now.since(since.max(arrived)));
         self.above_target_since = (delay > target).then(|| self.above_target_since.unwrap_or(now));
         let is_overloaded = self.above_target_since.is_some_and(|since| now.since(since) >= target * INTERVAL);
         let why = match () {

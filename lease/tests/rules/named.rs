@@ -71,7 +71,7 @@ impl Log {
     }
 
     fn command(&mut self, command: Command) -> Outcome {
-        let (entry, at) = (self.entry(), self.clocks.map(|it| it.latest).unwrap_or_default());
+        let (entry, at) = (self.entry(), self.clocks.map_or_default(|it| it.latest));
         self.state.apply(entry, &Proposal::new(at, command))
     }
 

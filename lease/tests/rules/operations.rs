@@ -76,7 +76,7 @@ impl Play {
 
     fn act_as(&mut self, name: char) {
         let (id, version) = (node(name).id, self.log.version());
-        let before = self.log.state.condition(id).map(|(_, it)| it.clone()).unwrap_or_default();
+        let before = self.log.state.condition(id).map_or_default(|(_, it)| it.clone());
         let mut condition = before.clone();
         condition.preparation = match (self.consider(|it, _| it.duty(id)), &*self.program(version)) {
             (Duty::Prepare, _) if self.unable == Some(name) => Preparation::Unable(version, "no room".into()),

@@ -1,3 +1,5 @@
+use std::assert_matches;
+
 use tenure_lease::audit::EndReason;
 use tenure_lease::succession::{Duty, Situation};
 use tenure_lease::*;
@@ -85,7 +87,7 @@ fn a_report_from_before_a_restart_does_not_count() {
         is_stalled: &|_| false,
         is_also_draining: &|_| false,
     };
-    assert!(matches!(situation.pass_on(SLOT, log.slot()), Some(Command::Expire { .. })));
+    assert_matches!(situation.pass_on(SLOT, log.slot()), Some(Command::Expire { .. }));
 }
 
 #[test]

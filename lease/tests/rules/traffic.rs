@@ -1,5 +1,6 @@
 //! Weights, limits, tries and the queue.
 
+use std::assert_matches;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -135,7 +136,7 @@ fn a_slow_or_failing_check_lowers_the_grade_and_only_the_workload_makes_it_zero(
     let graded = |grade: Grade| (grade.weight(), grade.limit(1000));
     assert_eq!(graded(grader.observe(&passed, MS * 5)), (100, 1000));
     assert_eq!(graded(grader.observe(&passed, MS * 18)), (100, 1000));
-    assert!(matches!(graded(grader.observe(&passed, MS * 800)), (5..=15, 500)));
+    assert_matches!(graded(grader.observe(&passed, MS * 800)), (5..=15, 500));
     assert_eq!(graded(grader.observe(&Probe::Failed(String::new()), MS)), (1, 500));
     assert_eq!(graded(grader.observe(&passed, MS * 5)), (100, 1000));
     assert_eq!(graded(grader.observe(&Probe::NotRun(String::new()), MS * 9000)), (100, 1000));

@@ -1,5 +1,6 @@
 //! Three steps, of which two rewrite. Neither of those gives the same result when it is done twice.
 
+use std::assert_matches;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read};
@@ -105,7 +106,7 @@ fn assert_never_half(dir: &Path) {
             assert_eq!(seen, whole(format));
         }
         Err(FormatError::Unfinished(_)) => {
-            assert!(matches!(Runner::new(&[]).check(dir), Err(FormatError::Newer { .. })));
+            assert_matches!(Runner::new(&[]).check(dir), Err(FormatError::Newer { .. }));
         }
         Err(other) => panic!("{other}"),
     }
@@ -212,9 +213,9 @@ fn a_newer_store_is_refused_untouched_even_halfway_through_a_step() {
     let older = Runner::new(&TEST_STEPS[..2]);
     let dir = first_store();
     assert!(!run_for(Some(operations_in_all() - 6), dir.path(), LAST));
-    assert!(matches!(RUNNER.check(dir.path()), Err(FormatError::Unfinished(_))));
+    assert_matches!(RUNNER.check(dir.path()), Err(FormatError::Unfinished(_)));
     let before = contents(dir.path());
-    assert!(matches!(older.settle(dir.path()), Err(FormatError::Newer { found: LAST, newest: Format(3), .. })));
+    assert_matches!(older.settle(dir.path()), Err(FormatError::Newer { found: LAST, newest: Format(3), .. }));
     assert!(older.run(dir.path(), Format(3)).is_err());
     assert_eq!(contents(dir.path()), before);
 }

@@ -168,7 +168,7 @@ impl Agent {
         let tokens: Vec<_> =
             holders.iter().map(|it| it.token).filter(|it| only.is_none_or(|only| only == *it)).collect();
         if tokens.is_empty() {
-            let with = only.map(|token| format!(" with token {token}")).unwrap_or_default();
+            let with = only.map_or_default(|token| format!(" with token {token}"));
             return Err(AdminError::Conflict(format!("nobody holds lease {key}{with}")));
         }
         self.perform(name, Op::Break(key.into(), tokens, actor.to_owned())).await?;

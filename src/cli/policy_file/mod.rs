@@ -130,7 +130,7 @@ impl PolicyFile {
     fn at(&self, offset: Option<usize>, message: &str) -> anyhow::Error {
         let Some(offset) = offset else { return anyhow!("{}: {message}", self.name) };
         let line = self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
-        let quote = self.quote(offset).map(|quote| format!("\n{line:>5} | {quote}")).unwrap_or_default();
+        let quote = self.quote(offset).map_or_default(|quote| format!("\n{line:>5} | {quote}"));
         anyhow!("{}:{line}: {message}{quote}", self.name)
     }
 

@@ -199,7 +199,7 @@ impl Tape {
         let (mut known, mut term) = (Some(PolicyState::default()), 0);
         for (count, ((index, stage), piece)) in pieces.into_iter().enumerate() {
             let mut fault = |what: &str| replica.faults.push(format!("at entry {index} {what}"));
-            let earlier = known.as_ref().map(PolicyState::last_token).unwrap_or_default();
+            let earlier = known.as_ref().map_or_default(PolicyState::last_token);
             let mut is_notable = true;
             match piece {
                 Piece::Gap => known = None,

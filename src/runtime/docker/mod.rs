@@ -278,7 +278,7 @@ impl Runtime for DockerRuntime {
         let turn = self.pulls.acquire().await;
         self.pull(copy.placement, &blueprint).await?;
         drop(turn);
-        self.prepare_from_local_image(copy).await?.then_some(()).ok_or_else(|| no_image(&blueprint))
+        self.prepare_from_local_image(copy).await?.ok_or_else(|| no_image(&blueprint))
     }
 
     async fn start(&self, copy: &CopySpec, _: Slot, token: Token) -> Result<(), RuntimeError> {

@@ -1,5 +1,6 @@
 //! Who stops a copy, and when.
 
+use std::assert_matches;
 use std::fs;
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -109,14 +110,14 @@ async fn ended_tokens_stay_ended_across_restarts() {
     let mut node = Node::started().await;
     node.guard().end(ID, Token(5)).await;
     let runs_out = armed(7, 400, 400);
-    assert!(matches!(node.guard().arm(ID, armed(5, LONG, LONG)).await, Err(Ended(Token(5)))));
+    assert_matches!(node.guard().arm(ID, armed(5, LONG, LONG)).await, Err(Ended(Token(5))));
     node.guard().arm(ID, runs_out).await.unwrap();
     assert_eq!(node.guard().armed(ID), Some(runs_out));
     pause(400).await;
     signal(node.watchdog(), Signal::KILL);
     node.start_agent().await.unwrap();
     assert_eq!(node.guard().armed(ID), None);
-    assert!(matches!(node.guard().set_deadline(ID, Token(7), armed(7, LONG, LONG).deadline), Err(Ended(_))));
+    assert_matches!(node.guard().set_deadline(ID, Token(7), armed(7, LONG, LONG).deadline), Err(Ended(_)));
     for token in 4..=7 {
         assert!(matches!(node.guard().arm(ID, armed(token, LONG, LONG)).await, Err(Ended(_))), "{token}");
     }
@@ -160,7 +161,7 @@ async fn a_record_that_cannot_be_read_ends_its_token() {
         node.run_stubborn().await;
         fs::write(node.record(), damage(fs::read_to_string(node.record()).unwrap())).unwrap();
         node.assert_dead_by(now()).await;
-        assert!(matches!(node.guard().arm(ID, armed(1, LONG, LONG)).await, Err(Ended(_))));
+        assert_matches!(node.guard().arm(ID, armed(1, LONG, LONG)).await, Err(Ended(_)));
         node.guard().arm(ID, armed(2, LONG, LONG)).await.unwrap();
     }
 }

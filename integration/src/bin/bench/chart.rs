@@ -47,7 +47,7 @@ fn row(results: &Results, y: u32) -> String {
         let fill = if matches!(takeover, Takeover::After(_)) { dots } else { ALARM };
         svg += &format!("<circle cx=\"{x}\" cy=\"{y}\" r=\"5\" fill=\"{fill}\" fill-opacity=\"0.55\"/>\n");
     }
-    let time = |takeover: Option<Takeover>| (ink, takeover.as_ref().map(Takeover::to_string).unwrap_or_default());
+    let time = |takeover: Option<Takeover>| (ink, takeover.as_ref().map_or_default(Takeover::to_string));
     let overlaps =
         (if all.overlaps.is_empty() { ink } else { ALARM }, format!("{} of {}", all.overlaps.len(), all.trials));
     svg + &columns(y, [time(deaths.median()), time(deaths.worst()), overlaps])

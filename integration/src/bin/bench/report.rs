@@ -39,7 +39,7 @@ fn fault_table(section: &mut Section, all: &[Results], fault: Fault) {
     let is_meant = |other| other == fault;
     let rows = all.iter().map(|results| {
         let part = part_of_best_peer(all, results, is_meant).filter(|_| results.system.is_tenure());
-        let part = part.map(|(part, _)| format!("{part:.2}")).unwrap_or_default();
+        let part = part.map_or_default(|(part, _)| format!("{part:.2}"));
         (results.system.name.to_owned(), cells(&results.tally(is_meant)), part)
     });
     if fault.spares_holder() {
@@ -65,7 +65,7 @@ pub fn cells(tally: &Tally) -> [String; 5] {
         };
         format!("in {}, {length}", tally.overlaps.len())
     });
-    let time = |takeover: Option<Takeover>| takeover.as_ref().map(Takeover::to_string).unwrap_or_default();
+    let time = |takeover: Option<Takeover>| takeover.as_ref().map_or_default(Takeover::to_string);
     let restarts = tally.needless_restarts.to_string();
     [format!("{}{broken}", tally.trials), time(tally.median()), time(tally.worst()), overlap, restarts]
 }

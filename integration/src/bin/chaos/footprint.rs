@@ -32,7 +32,7 @@ impl Footprints {
     }
 
     fn period_ends(&self) -> [Duration; PERIODS] {
-        let span = self.0.last().map(|(at, _)| *at).unwrap_or_default();
+        let span = self.0.last().map_or_default(|(at, _)| *at);
         std::array::from_fn(|period| span * (period as u32 + 1) / PERIODS as u32)
     }
 

@@ -148,7 +148,7 @@ impl Service {
 
     /// Says what is amiss, unless the status and the trail agree that all is well.
     pub fn settled(&self, bed: &Bed, status: &Policy, since: Moment) -> Result<Snapshot, String> {
-        let require = |holds: bool, what: &str| holds.then_some(()).ok_or_else(|| format!("{}: {what}", self.name));
+        let require = |holds: bool, what: &str| holds.ok_or_else(|| format!("{}: {what}", self.name));
         let (lease, running) = (&status.lease, self.running_since(since));
         require(!status.stale && lease.mode == Mode::Lease, "it is not in lease mode, with a quorum")?;
         require(lease.excluded_nodes.is_empty(), "a node is excluded")?;
