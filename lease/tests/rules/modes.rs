@@ -295,3 +295,26 @@ fn a_failover_that_is_asked_for_twice_is_met_and_not_refused() {
     };
     assert_eq!([vet("a"), vet("c")], [Ok(None), Err("slot 0 has changed hands".into())]);
 }
+
+#[test]
+fn an_outdated_ingress_is_an_obstacle_and_so_are_missing_watchdogs_if_no_candidate_has_one() {
+    let log = Log::of("abc");
+    let obstacle = |without_watchdog: &str, is_ingress_capable| {
+        let presence = Some((TWO_MINUTES, is_ingress_capable));
+        let ingress = Participant { node: node('i'), role: Role::Ingress, presence, silence: Duration::ZERO };
+        let fleet = Fleet { voters: "abc".chars().map(node).collect(), participants: vec![ingress] };
+        let has_watchdog = |id: NodeId| !without_watchdog.contains(id.0 as u8 as char);
+        let situation = Situation {
+            state: &log.state,
+            config: log.state.config().unwrap(),
+            standing: &|id| has_watchdog(id).then_some(Incarnation(1)).ok_or(Exclusion::WatchdogMissing),
+            is_stalled: &|_| false,
+            // A drain must not hide either.
+            is_also_draining: &|_| true,
+        };
+        situation.obstacle(&fleet).map(|reason| (reason.code, reason.nodes.len()))
+    };
+    assert_eq!(obstacle("ab", true), None);
+    assert_eq!(obstacle("abc", true), Some(("watchdog_missing".into(), 3)));
+    assert_eq!(obstacle("", false), Some(("ingress_not_capable".into(), 1)));
+}
