@@ -4,6 +4,7 @@ pub mod history;
 mod journal;
 mod network;
 mod pacemaker;
+mod pending;
 mod replica;
 mod retention;
 mod salvage;
@@ -29,6 +30,7 @@ use journal::Journal;
 use network::GroupNetwork;
 pub use network::{RaftCall, RaftReply};
 use pacemaker::Pacemaker;
+use pending::Pending;
 pub use replica::{Applied, Changes, Replica, State};
 pub use salvage::{Forced, Remains};
 pub use steward::{Members, Step};
@@ -109,6 +111,7 @@ pub struct Instance {
     log: LogStore<Types>,
     pub timing: Timing,
     pacemaker: Arc<Pacemaker>,
+    pending: Arc<Pending>,
 }
 
 pub struct Group<S> {
@@ -196,7 +199,7 @@ impl<S: State> Group<S> {
         let seed = services.clock.now().uptime().as_nanos() as u64 ^ (services.me.id.0 << 48) ^ (group.0 << 32);
         let raft = Seeded::scope(seed, Raft::new(services.me.id, config, network, log.clone(), machine)).await?;
         pacemaker.attach(&raft);
-        Ok(Instance { services, group, raft, log, timing, pacemaker })
+        Ok(Instance { services, group, raft, log, timing, pacemaker, pending: Arc::default() })
     }
 
     async fn serve<Lead: Future<Output = ()>>(
@@ -321,8 +324,17 @@ impl Instance {
         if is_lapsed && !self.confirm_leadership().await {
             return None;
         }
-        self.pacemaker.note_contact();
-        self.raft.client_write(command).await.ok()?.data
+        let write = async |command| {
+            self.pacemaker.note_contact();
+            self.raft.client_write(command).await.ok()?.data
+        };
+        match &command {
+            // A batch of named leases is this leader's own, and is never sent twice.
+            Command::Policy(proposal) if !proposal.command.is_named() => {
+                self.pending.once(proposal.clone(), write(command)).await
+            }
+            _ => write(command).await,
+        }
     }
 
     /// True once this node's state is known to include all that was committed before the call.

@@ -132,3 +132,26 @@ fn a_holder_whose_disk_is_stalled_can_be_told_to_hand_off() {
     expect::one_takeover(&bed, Action::LeaseHandoff, &old, &expect::successor(&bed, &old, b));
     bed.assert_never_two();
 }
+
+#[test]
+fn slow_commits_do_not_turn_each_renewal_into_an_entry_for_every_voter() {
+    let bed = Bed::new(&["a", "b", "c"]);
+    let [a, b, c] = bed.hosts();
+    let disks = [b, c].map(|host| host.mount_disk(&host.data_dir()));
+    bed.form_cluster(&[PROCESSES]);
+    let run = bed.deploy(&bed.process_policy().ttl(Duration::from_secs(10)));
+    bed.await_holder_leading(a);
+
+    let stalls = disks.each_ref().map(Disk::stall);
+    bed.assert_runs_on_for(&run, Duration::from_secs(4));
+    drop(stalls);
+    bed.assert_runs_on_for(&run, Duration::from_secs(1));
+
+    let log = a.tenure(&["raft", "log", POLICY, "--all", "--kind=renew"]).succeeds();
+    let mut sent_at: Vec<_> = log.split_whitespace().filter(|word| word.ends_with('Z')).collect();
+    let entries = sent_at.len();
+    sent_at.sort();
+    sent_at.dedup();
+    // Copies can still arrive just after a commit.
+    assert!(sent_at.len() >= 6 && entries <= sent_at.len() + 4, "{log}");
+}
