@@ -44,7 +44,7 @@ test: test-deps
 	$(CARGO) $(AS_ROOT) test --locked --workspace --no-fail-fast $(ONLY)
 
 # `make test-upgrade FROM=/path/to/tenure` upgrades from a build of the previous release, and goes back to it.
-test-upgrade: test-deps
+test-upgrade: build test-deps
 	$(if $(wildcard $(FROM)),,$(error give FROM, the previous release's tenure with its tenure-watchdog beside it))
 	TENURE_PREVIOUS_BUILD=$(abspath $(FROM)) $(CARGO) $(AS_ROOT) test --locked --workspace --test scenarios --test operator \
 		-- formats:: controller::an_upgrade
